@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.18...4.0)
+project(gpuprobe LANGUAGES CXX)
+
+option(GPUPROBE_LINK_NVML "Link libnvidia-ml at build time instead of opening it at first use" OFF)
+option(GPUPROBE_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include_directories(csrc)
+if(MSVC)
+  add_compile_options(/W4 /utf-8)
+else()
+  add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow
+                      $<$<BOOL:${GPUPROBE_WERROR}>:-Werror>)
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 3.0 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+pybind11_add_module(_core
+  csrc/nvml/device.cpp
+  csrc/nvml/host_$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp
+  csrc/nvml/inventory.cpp
+  csrc/nvml/library.cpp
+  csrc/nvml/metrics.cpp
+  csrc/nvml/processes.cpp
+  csrc/nvml/readings.cpp
+  csrc/nvml/session.cpp
+  csrc/python/device.cpp
+  csrc/python/errors.cpp
+  csrc/python/module.cpp
+  csrc/python/ordinals.cpp
+  csrc/python/records.cpp
+  csrc/python/snapshot.cpp
+  csrc/python/system.cpp)
+target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS _core LIBRARY DESTINATION gpuprobe)
+
+if(GPUPROBE_LINK_NVML)
+  find_library(GPUPROBE_NVML NAMES libnvidia-ml.so.1 nvidia-ml REQUIRED)
+  # Symbols are still resolved one by one, so that an older driver fails only the calls it lacks.
+  target_link_libraries(_core PRIVATE -Wl,--push-state,--no-as-needed ${GPUPROBE_NVML}
+                                      -Wl,--pop-state)
+endif()
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_subdirectory(csrc/sim)
+endif()

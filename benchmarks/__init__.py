@@ -1,0 +1,1 @@
+"""gpuprobe beside its peers. Run it as `python -m benchmarks`."""

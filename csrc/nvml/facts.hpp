@@ -1,0 +1,41 @@
+// What does not change while a driver is loaded.
+#pragma once
+
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "nvml/library.hpp"
+
+namespace gpuprobe::nvml {
+
+// Calls `getter(arguments..., buffer, size)`. The driver is not trusted to end the string.
+template <typename Getter, typename... Arguments>
+Status read_text(std::string& text, const Getter& getter, Arguments... arguments) {
+  char buffer[NVML_DEVICE_UUID_V2_BUFFER_SIZE] = {};
+  const Status status = getter(arguments..., buffer, unsigned{sizeof buffer});
+  if (ok(status)) text.assign(buffer, strnlen(buffer, sizeof buffer));
+  return status;
+}
+
+inline Status read_uuid(const Library& nvml, nvmlDevice_t handle, std::string& uuid) {
+  return read_text(uuid, nvml.nvmlDeviceGetUUID, handle);
+}
+
+inline Status read_name(const Library& nvml, nvmlDevice_t handle, std::string& name) {
+  return read_text(name, nvml.nvmlDeviceGetName, handle);
+}
+
+inline Status read_pci_bus_id(const Library& nvml, nvmlDevice_t handle, std::string& bus_id) {
+  nvmlPciInfo_t pci{};
+  const Status status = nvml.nvmlDeviceGetPciInfo_v3(handle, &pci);
+  bus_id.assign(pci.busId, strnlen(pci.busId, sizeof pci.busId));
+  return status;
+}
+
+inline Status read_compute_capability(const Library& nvml, nvmlDevice_t handle,
+                                      std::pair<int, int>& version) {
+  return nvml.nvmlDeviceGetCudaComputeCapability(handle, &version.first, &version.second);
+}
+
+}  // namespace gpuprobe::nvml

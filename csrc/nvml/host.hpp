@@ -1,0 +1,31 @@
+// What the core needs from the operating system.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace gpuprobe::host {
+
+// On failure gives null, and the loader's message in `failure`.
+void* open_library(const std::string& path, std::string& failure);
+void* find_symbol(void* library, const char* name);
+std::string file_holding(void* symbol);
+
+void call_in_forked_children(void (*handler)());
+
+// The C library's variables: what CUDA reads, and what os.putenv writes.
+char** environment();
+
+bool is_wsl();
+
+// The entries of `directory` that are named nvidia<digits>.
+int count_device_nodes(const std::string& directory);
+
+struct Memory {
+  std::uint64_t total;
+  std::uint64_t available;
+};
+std::optional<Memory> memory();
+
+}  // namespace gpuprobe::host

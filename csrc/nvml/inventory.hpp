@@ -1,0 +1,36 @@
+// Lists the GPUs and their MIG slices.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "nvml/library.hpp"
+
+namespace gpuprobe::nvml {
+
+// A GPU or a MIG slice.
+struct Entry {
+  nvmlDevice_t handle = nullptr;
+  unsigned index = 0;  // NVML's index for a GPU, the slot under its parent for a slice.
+  std::string uuid;    // Empty where the driver would not tell.
+  std::string name;
+};
+
+struct SliceEntry : Entry {
+  unsigned gpu_instance = 0;
+  unsigned compute_instance = 0;
+};
+
+struct GpuEntry : Entry {
+  Status status = NVML_SUCCESS;  // Why the entry is incomplete.
+  bool mig_enabled = false;
+  std::vector<SliceEntry> slices;
+};
+
+// Asks about this GPU alone, so it works while another one hangs.
+GpuEntry describe_gpu(const Library& nvml, unsigned index);
+
+// One sick GPU does not fail the list: it keeps its place, with its status.
+Status list_gpus(const Library& nvml, std::vector<GpuEntry>& gpus);
+
+}  // namespace gpuprobe::nvml

@@ -1,0 +1,85 @@
+#include "nvml/library.hpp"
+
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+
+#include "nvml/host.hpp"
+
+namespace gpuprobe::nvml {
+namespace {
+
+// The libraries loaded so far. A list that only grows needs no lock, so it survives a fork.
+struct Loaded {
+  Library library;
+  const Loaded* next = nullptr;
+};
+std::atomic<const Loaded*> loaded{nullptr};
+
+const Library* bind(void* module) {
+  for (const Loaded* known = loaded.load(); known; known = known->next) {
+    if (known->library.module == module) return &known->library;
+  }
+
+  auto entry = std::make_unique<Loaded>();
+  Library& library = entry->library;
+#define GPUPROBE_RESOLVE(name) \
+  library.name.address = reinterpret_cast<decltype(::name)*>(host::find_symbol(module, #name));
+  GPUPROBE_NVML_SYMBOLS(GPUPROBE_RESOLVE)
+#undef GPUPROBE_RESOLVE
+  if (!library.nvmlInit_v2) return nullptr;
+
+  library.module = module;
+  library.path = host::file_holding(reinterpret_cast<void*>(library.nvmlInit_v2.address));
+  library.wide_process_records =
+      host::find_symbol(module, "nvmlDeviceGetConfComputeMemSizeInfo") != nullptr &&
+      host::find_symbol(module, "nvmlDeviceGetRunningProcessDetailList") == nullptr;
+
+  entry->next = loaded.load();
+  while (!loaded.compare_exchange_weak(entry->next, entry.get())) {
+  }
+  return &entry.release()->library;
+}
+
+}  // namespace
+
+std::vector<std::string> Library::missing_symbols() const {
+  std::vector<std::string> missing;
+#define GPUPROBE_NOTE_MISSING(name) \
+  if (!(name)) missing.emplace_back(#name);
+  GPUPROBE_NVML_SYMBOLS(GPUPROBE_NOTE_MISSING)
+#undef GPUPROBE_NOTE_MISSING
+  return missing;
+}
+
+std::vector<std::string> candidate_paths() {
+  const char* chosen = std::getenv("GPUPROBE_NVML_LIBRARY");
+  if (chosen && *chosen) return {chosen};
+#ifdef _WIN32
+  return {"nvml.dll", "C:\\Program Files\\NVIDIA Corporation\\NVSMI\\nvml.dll"};
+#else
+  // Always the .so.1: the unversioned name may be the CUDA toolkit's stub.
+  std::vector<std::string> paths = {
+      "libnvidia-ml.so.1",
+      "/usr/local/nvidia/lib64/libnvidia-ml.so.1",
+      "/usr/local/nvidia/lib/libnvidia-ml.so.1",
+      "/usr/lib/aarch64-linux-gnu/tegra/libnvidia-ml.so.1",
+  };
+  // On WSL a Linux driver package may be installed as well, and only WSL's own library works.
+  paths.insert(host::is_wsl() ? paths.begin() : paths.end(), "/usr/lib/wsl/lib/libnvidia-ml.so.1");
+  return paths;
+#endif
+}
+
+Search find_library() {
+  Search search;
+  for (const std::string& path : candidate_paths()) {
+    std::string failure = path + ": not an NVML library, since it has no nvmlInit_v2";
+    if (void* module = host::open_library(path, failure)) search.library = bind(module);
+    if (search.library) break;
+    search.failures.push_back(failure);
+  }
+  return search;
+}
+
+}  // namespace gpuprobe::nvml

@@ -1,0 +1,83 @@
+// Finds libnvidia-ml and resolves its symbols.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "nvml/status.hpp"
+
+namespace gpuprobe::nvml {
+
+// Every function that the core calls. None of them changes a GPU.
+#define GPUPROBE_NVML_SYMBOLS(X)              \
+  X(nvmlInit_v2)                              \
+  X(nvmlShutdown)                             \
+  X(nvmlErrorString)                          \
+  X(nvmlSystemGetDriverVersion)               \
+  X(nvmlSystemGetCudaDriverVersion)           \
+  X(nvmlSystemGetProcessName)                 \
+  X(nvmlDeviceGetCount_v2)                    \
+  X(nvmlDeviceGetHandleByIndex_v2)            \
+  X(nvmlDeviceGetUUID)                        \
+  X(nvmlDeviceGetName)                        \
+  X(nvmlDeviceGetPciInfo_v3)                  \
+  X(nvmlDeviceGetCudaComputeCapability)       \
+  X(nvmlDeviceGetMigMode)                     \
+  X(nvmlDeviceGetMaxMigDeviceCount)           \
+  X(nvmlDeviceGetMigDeviceHandleByIndex)      \
+  X(nvmlDeviceGetGpuInstanceId)               \
+  X(nvmlDeviceGetComputeInstanceId)           \
+  X(nvmlDeviceGetMemoryInfo)                  \
+  X(nvmlDeviceGetMemoryInfo_v2)               \
+  X(nvmlDeviceGetUtilizationRates)            \
+  X(nvmlDeviceGetPowerUsage)                  \
+  X(nvmlDeviceGetTotalEnergyConsumption)      \
+  X(nvmlDeviceGetTemperature)                 \
+  X(nvmlDeviceGetTemperatureV)                \
+  X(nvmlDeviceGetClockInfo)                   \
+  X(nvmlDeviceGetComputeRunningProcesses)     \
+  X(nvmlDeviceGetComputeRunningProcesses_v2)  \
+  X(nvmlDeviceGetComputeRunningProcesses_v3)  \
+  X(nvmlDeviceGetGraphicsRunningProcesses)    \
+  X(nvmlDeviceGetGraphicsRunningProcesses_v2) \
+  X(nvmlDeviceGetGraphicsRunningProcesses_v3)
+
+// One function of the driver. Where the library lacks it, that call alone fails.
+template <typename Function>
+struct Symbol {
+  Function* address = nullptr;
+
+  explicit operator bool() const { return address != nullptr; }
+
+  template <typename... Arguments>
+  Status operator()(Arguments... arguments) const {
+    return address ? address(arguments...) : NVML_ERROR_FUNCTION_NOT_FOUND;
+  }
+};
+
+// A loaded library. It is never closed, since a thread may still be inside it at exit.
+struct Library {
+#define GPUPROBE_DECLARE(name) Symbol<decltype(::name)> name;
+  GPUPROBE_NVML_SYMBOLS(GPUPROBE_DECLARE)
+#undef GPUPROBE_DECLARE
+
+  void* module = nullptr;
+  std::string path;
+  // Drivers 535.43 to 535.86 write 32-byte process records under the _v3 names.
+  bool wide_process_records = false;
+
+  std::vector<std::string> missing_symbols() const;
+};
+
+struct Search {
+  const Library* library = nullptr;
+  std::vector<std::string> failures;  // The loader's word on each path tried in vain.
+};
+
+// The paths to try, best first: only GPUPROBE_NVML_LIBRARY where that is set.
+std::vector<std::string> candidate_paths();
+
+// Loads the first candidate that is an NVML library.
+Search find_library();
+
+}  // namespace gpuprobe::nvml

@@ -1,0 +1,32 @@
+// Readings by name, as doubles, for callers that want many at once.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "nvml/device.hpp"
+
+namespace gpuprobe::nvml {
+
+// The answer to one driver call, which may serve several metrics.
+struct Answer {
+  std::array<double, 3> values{};
+  bool unified = false;
+};
+
+struct Metric {
+  const char* name;
+  Status (*source)(Device&, Answer&);
+  std::size_t position;  // In Answer::values.
+};
+
+const std::vector<Metric>& all_metrics();
+
+// Reads `metrics` of one device into values[i * stride] and statuses[i * stride], with NaN for a
+// failure. Metrics with one source share one call, so they agree with each other. Returns whether
+// a memory figure is the host's.
+bool read_metrics(Device& device, const std::vector<const Metric*>& metrics, double* values,
+                  Status* statuses, std::size_t stride);
+
+}  // namespace gpuprobe::nvml

@@ -1,0 +1,19 @@
+// Who is using a device.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "nvml/device.hpp"
+
+namespace gpuprobe::nvml {
+
+struct Process {
+  unsigned pid;
+  std::optional<unsigned long long> used_memory;
+};
+
+// Compute and graphics processes, each once.
+Status read_processes(Device& device, std::vector<Process>& processes);
+
+}  // namespace gpuprobe::nvml

@@ -1,0 +1,78 @@
+// gpuprobe's one reference on NVML: taken at first use, and kept until shutdown().
+//
+// Its whole state is one atomic word. So no lock is held across a driver call that may hang, and
+// a forked child inherits no lock from a thread that it does not have.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "nvml/library.hpp"
+
+namespace gpuprobe::nvml {
+
+// Handles and lists of devices are good for the generation in which they were read.
+using Generation = std::uint32_t;
+
+namespace session {
+
+constexpr std::uint64_t kUsers = (1U << 30) - 1;  // Mask: the leases now alive.
+constexpr std::uint64_t kOpen = 1U << 30;         // We hold a reference.
+constexpr std::uint64_t kClosing = 1U << 31;      // The last user out gives it back.
+constexpr std::uint64_t kNextGeneration = std::uint64_t{1} << 32;
+
+inline std::atomic<std::uint64_t> state{kNextGeneration};  // Generation 0 means "never".
+inline std::atomic<const Library*> library{nullptr};       // The one last loaded.
+
+inline Generation generation_of(std::uint64_t word) { return static_cast<Generation>(word >> 32); }
+inline Generation generation() { return generation_of(state.load(std::memory_order_acquire)); }
+
+// Gives the reference back: at once, or when the queries now running have ended.
+void shutdown();
+void close_if_idle();
+
+// Counts the forks that led to this process, so that inherited objects can tell.
+unsigned fork_depth();
+
+}  // namespace session
+
+// Keeps NVML initialised while it lives. Check status() before anything else.
+class Lease {
+ public:
+  Lease() : seen_(session::state.fetch_add(1, std::memory_order_acquire)) {
+    if (!(seen_ & session::kOpen)) open();
+  }
+
+  ~Lease() {
+    if (session::state.fetch_sub(1, std::memory_order_release) & session::kClosing) {
+      session::close_if_idle();
+    }
+  }
+
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  Status status() const { return status_; }
+  Generation generation() const { return session::generation_of(seen_); }
+  const Library& library() const { return *session::library.load(std::memory_order_relaxed); }
+
+  // Takes a new reference, after another library's nvmlShutdown has released ours.
+  Status renew();
+
+  // Runs `query(lease)`, a second time if NVML turns out to have been shut down under us.
+  template <typename Query>
+  Status run(Query&& query) {
+    if (!ok(status_)) return status_;
+    const Status status = query(*this);
+    if (status != NVML_ERROR_UNINITIALIZED) return status;
+    return ok(renew()) ? query(*this) : status_;
+  }
+
+ private:
+  void open();
+
+  std::uint64_t seen_;
+  Status status_ = NVML_SUCCESS;
+};
+
+}  // namespace gpuprobe::nvml

@@ -1,0 +1,57 @@
+// The parts of gpuprobe._core, and the small tools that they share.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <string_view>
+
+namespace gpuprobe::python {
+
+namespace py = pybind11;
+
+void register_errors(py::module_& module);
+void register_system(py::module_& module);
+void register_records(py::module_& module);
+void register_device(py::module_& module);
+void register_ordinals(py::module_& module);
+void register_snapshot(py::module_& module);
+
+// Owns the result of a call to CPython, or throws its error.
+inline py::object checked(PyObject* result) {
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+// A driver's text need not be UTF-8.
+inline py::object decode(std::string_view text) {
+  return checked(
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+}
+
+// CPython's tables hold every kind of function under one pointer type.
+template <typename Function>
+PyCFunction as_method(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+template <typename Function>
+void* as_slot(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+// A raw entry point has no pybind11 around it to turn a C++ exception into Python's.
+template <typename Body>
+PyObject* translating_exceptions(Body&& body) {
+  try {
+    return body();
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+}  // namespace gpuprobe::python

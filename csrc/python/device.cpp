@@ -1,0 +1,171 @@
+// The readings use CPython's calling conventions: pybind11's dispatch costs more than they do.
+#include "python/device.hpp"
+
+#include <pybind11/stl.h>
+
+#include "nvml/facts.hpp"
+#include "python/errors.hpp"
+#include "python/gil.hpp"
+#include "python/records.hpp"
+
+namespace gpuprobe::python {
+namespace {
+
+struct DeviceObject {
+  PyObject base;
+  std::shared_ptr<nvml::Device> native;  // Shared, so that a native thread can keep it.
+};
+
+PyTypeObject* device_type = nullptr;
+
+std::shared_ptr<nvml::Device>& native_of(PyObject* self) {
+  return reinterpret_cast<DeviceObject*>(self)->native;
+}
+
+template <typename Value>
+PyObject* reading(PyObject* self, nvml::Status (*read)(nvml::Device&, Value&), const char* action) {
+  return translating_exceptions([&] {
+    nvml::Device& device = *native_of(self);
+    Value value{};
+    const nvml::Status status = without_gil([&] { return read(device, value); });
+    return nvml::ok(status) ? to_python(value) : raise_status(status, action, self);
+  });
+}
+
+nvml::Status read_free_memory(nvml::Device& device, unsigned long long& bytes) {
+  nvml::Memory memory{};
+  const nvml::Status status = nvml::read_memory(device, memory);
+  bytes = memory.free;
+  return status;
+}
+
+PyObject* memory(PyObject* self, PyObject*) {
+  return reading(self, nvml::read_memory, "read the memory");
+}
+PyObject* utilization(PyObject* self, PyObject*) {
+  return reading(self, nvml::read_utilization, "read the utilisation");
+}
+PyObject* power(PyObject* self, PyObject*) {
+  return reading(self, nvml::read_power, "read the power");
+}
+PyObject* energy(PyObject* self, PyObject*) {
+  return reading(self, nvml::read_energy, "read the energy");
+}
+PyObject* temperature(PyObject* self, PyObject*) {
+  return reading(self, nvml::read_temperature, "read the temperature");
+}
+PyObject* clocks(PyObject* self, PyObject*) {
+  return reading(self, nvml::read_clocks, "read the clocks");
+}
+PyObject* processes(PyObject* self, PyObject*) {
+  return reading(self, nvml::read_processes, "list the processes");
+}
+
+#define GPUPROBE_READING(name, doc) {#name, name, METH_NOARGS, #name "($self, /)\n--\n\n" doc}
+PyMethodDef readings[] = {
+    GPUPROBE_READING(memory, "Total, free, used and reserved memory in bytes."),
+    GPUPROBE_READING(free_memory, "Free memory in bytes."),
+    GPUPROBE_READING(utilization, "Utilisation of the GPU and of its memory in percent."),
+    GPUPROBE_READING(power, "Power draw in watts."),
+    GPUPROBE_READING(energy, "Energy used since the driver was loaded, in joules."),
+    GPUPROBE_READING(temperature, "Temperature of the die in °C."),
+    GPUPROBE_READING(clocks, "Multiprocessor and memory clocks in MHz."),
+    GPUPROBE_READING(processes, "Compute and graphics processes. Takes the driver milliseconds."),
+    {},
+};
+#undef GPUPROBE_READING
+
+// The interpreter takes its shortest path to a C method only when the method belongs to the
+// object's exact type. So each subclass gets the readings as its own.
+PyObject* init_subclass(PyObject* subclass, PyObject*) {
+  return translating_exceptions([&] {
+    const py::handle type = subclass;
+    for (PyMethodDef* method = readings; method->ml_name; ++method) {
+      const py::object inherited = type.attr(method->ml_name);
+      if (!Py_IS_TYPE(inherited.ptr(), &PyMethodDescr_Type)) continue;  // Overridden in Python.
+      type.attr(method->ml_name) =
+          checked(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(subclass), method));
+    }
+    Py_RETURN_NONE;
+  });
+}
+PyMethodDef init_subclass_method = {"__init_subclass__", init_subclass, METH_NOARGS, nullptr};
+
+PyObject* device_new(PyTypeObject* type, PyObject* arguments, PyObject*) {
+  const char* uuid = nullptr;
+  int index = 0;  // Negative where unknown.
+  int integrated = 0;
+  if (!PyArg_ParseTuple(arguments, "sip:Device", &uuid, &index, &integrated)) return nullptr;
+  return translating_exceptions([&] {
+    const auto known = index < 0 ? std::nullopt : std::optional(static_cast<unsigned>(index));
+    auto native = std::make_shared<nvml::Device>(uuid, known, integrated != 0);
+    PyObject* self = type->tp_alloc(type, 0);
+    if (self) new (&native_of(self)) std::shared_ptr<nvml::Device>(std::move(native));
+    return self;
+  });
+}
+
+void device_dealloc(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  std::destroy_at(&native_of(self));
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+PyType_Slot device_slots[] = {
+    {Py_tp_new, as_slot(device_new)},
+    {Py_tp_dealloc, as_slot(device_dealloc)},
+    {Py_tp_methods, readings},
+    {},
+};
+PyType_Spec device_spec = {"gpuprobe._core.Device", sizeof(DeviceObject), 0,
+                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, device_slots};
+
+template <typename Value>
+void define_fact(py::module_& module, const char* name, const char* action,
+                 nvml::Status (*read)(const nvml::Library&, nvmlDevice_t, Value&)) {
+  const auto fact = [=](py::handle object) -> py::object {
+    nvml::Device& device = *native_device(object);
+    Value value{};
+    const auto query = [&](const nvml::Library& nvml, nvmlDevice_t handle) {
+      return read(nvml, handle, value);
+    };
+    check(without_gil([&] { return device.ask(query); }), action, object);
+    if constexpr (std::is_same_v<Value, std::string>) {
+      return decode(value);
+    } else {
+      return py::cast(value);
+    }
+  };
+  module.def(name, fact, py::arg("device"));
+}
+
+}  // namespace
+
+const std::shared_ptr<nvml::Device>& native_device(py::handle object) {
+  if (!PyObject_TypeCheck(object.ptr(), device_type)) throw py::type_error("expected a Device");
+  return native_of(object.ptr());
+}
+
+PyObject* free_memory(PyObject* self, PyObject*) {
+  return reading(self, read_free_memory, "read the memory");
+}
+
+void register_device(py::module_& module) {
+  const py::handle type = checked(PyType_FromSpec(&device_spec)).release();
+  device_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+  type.attr("__init_subclass__") =
+      checked(PyDescr_NewClassMethod(device_type, &init_subclass_method));
+  module.attr("Device") = type;
+
+  define_fact(module, "read_uuid", "read the UUID", nvml::read_uuid);
+  define_fact(module, "read_name", "read the name", nvml::read_name);
+  define_fact(module, "read_pci_bus_id", "read the PCI address", nvml::read_pci_bus_id);
+  define_fact(module, "read_compute_capability", "read the compute capability",
+              nvml::read_compute_capability);
+  module.def(
+      "last_index", [](py::handle device) { return native_device(device)->index(); },
+      py::arg("device"));
+}
+
+}  // namespace gpuprobe::python

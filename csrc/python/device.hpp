@@ -1,0 +1,17 @@
+// _core.Device, the native half of gpuprobe.Device.
+#pragma once
+
+#include <memory>
+
+#include "nvml/device.hpp"
+#include "python/bindings.hpp"
+
+namespace gpuprobe::python {
+
+// Throws TypeError for any other object.
+const std::shared_ptr<nvml::Device>& native_device(py::handle object);
+
+// Device.free_memory, for a `self` that is known to be a device.
+PyObject* free_memory(PyObject* self, PyObject* unused = nullptr);
+
+}  // namespace gpuprobe::python

@@ -1,0 +1,13 @@
+#include "python/bindings.hpp"
+
+PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
+  using namespace gpuprobe::python;
+
+  module.doc() = "gpuprobe's native core. Private: use the gpuprobe package.";
+  register_errors(module);
+  register_system(module);
+  register_records(module);
+  register_device(module);
+  register_ordinals(module);
+  register_snapshot(module);
+}

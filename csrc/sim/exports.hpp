@@ -1,0 +1,43 @@
+// Shared by the files that define NVML's functions.
+//
+// They are compiled once for each SIM_DRIVER, a driver's version times 100, so that what an old
+// driver lacks is really absent from its library.
+#pragma once
+
+#pragma GCC visibility push(default)
+#include "nvml/api.hpp"
+#pragma GCC visibility pop
+
+#include "sim/driver.hpp"
+
+namespace gpuprobe::sim {
+
+// Stores `value(target)`, of a GPU or a slice. A negative value means that the card lacks it.
+template <typename Result, typename Value>
+Status answer(Call call, nvmlDevice_t device, Result* result, Value&& value) {
+  Target target{};
+  if (const Status status = enter(call, device, target)) return status;
+  if (!result) return NVML_ERROR_INVALID_ARGUMENT;
+  const std::int64_t number = value(target);
+  if (number < 0) return NVML_ERROR_NOT_SUPPORTED;
+  *result = static_cast<Result>(number);
+  return NVML_SUCCESS;
+}
+
+// The same for what only a whole GPU has, with `value(gpu)`.
+template <typename Result, typename Value>
+Status answer_for_gpu(Call call, nvmlDevice_t device, Result* result, Value&& value) {
+  return answer(call, device, result, [&](const Target& target) -> std::int64_t {
+    if (target.is_slice()) return -1;
+    return value(*target.gpu);
+  });
+}
+
+// A MIG parent keeps its slices' memory and processes from an unprivileged caller.
+inline bool is_mig_parent(const Target& target) {
+  return !target.is_slice() && target.gpu->mig_enabled;
+}
+
+}  // namespace gpuprobe::sim
+
+using namespace gpuprobe::sim;  // The functions themselves must be global.

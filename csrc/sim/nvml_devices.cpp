@@ -1,0 +1,157 @@
+// Finding devices, and their fixed facts.
+#include <cstdio>
+
+#include "sim/exports.hpp"
+
+namespace {
+
+constexpr unsigned kFirstBus = 0x18;
+
+Status give_handle(Call call, Node& node, unsigned index, int slot, nvmlDevice_t* device) {
+  if (!device || index >= node.gpu_count) return NVML_ERROR_INVALID_ARGUMENT;
+  if (const Status status = gpu_status(call, node, node.gpus[index])) return status;
+  *device = static_cast<nvmlDevice_t>(handle_of(index, slot));
+  return NVML_SUCCESS;
+}
+
+Status handle_by_index(Call call, unsigned index, nvmlDevice_t* device) {
+  Node* node = nullptr;
+  if (const Status status = enter(call, node)) return status;
+  return give_handle(call, *node, index, -1, device);
+}
+
+Status give_text(Call call, nvmlDevice_t device, Text Part::* text, char* buffer, unsigned size) {
+  Target target{};
+  if (const Status status = enter(call, device, target)) return status;
+  return copy_text(view(target.part->*text), buffer, size);
+}
+
+Status give_instance(Call call, nvmlDevice_t device, Number Part::* instance, unsigned* id) {
+  return answer(call, device, id, [&](const Target& target) {
+    return target.is_slice() ? (target.part->*instance).load() : -1;
+  });
+}
+
+}  // namespace
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t* device) {
+  return handle_by_index(Call::nvmlDeviceGetHandleByIndex, index, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
+  return handle_by_index(Call::nvmlDeviceGetHandleByIndex_v2, index, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
+  constexpr Call call = Call::nvmlDeviceGetHandleByUUID;
+  Node* node = nullptr;
+  if (const Status status = enter(call, node)) return status;
+  if (!uuid || !*uuid) return NVML_ERROR_INVALID_ARGUMENT;
+  for (unsigned index = 0; index < node->gpu_count; ++index) {
+    if (node->gpus[index].lost) return NVML_ERROR_GPU_IS_LOST;  // Whichever GPU was asked for.
+  }
+  for (unsigned index = 0; index < node->gpu_count; ++index) {
+    const Gpu& gpu = node->gpus[index];
+    for (int slot = -1; slot < static_cast<int>(kMostSlices); ++slot) {
+      const Part& part = slot < 0 ? gpu.whole : gpu.slices[slot];
+      if (view(part.uuid) == uuid) return give_handle(call, *node, index, slot, device);
+    }
+  }
+  return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, nvmlDevice_t* device) {
+  constexpr Call call = Call::nvmlDeviceGetHandleByPciBusId_v2;
+  Node* node = nullptr;
+  if (const Status status = enter(call, node)) return status;
+  unsigned bus = 0;
+  if (!bus_id || std::sscanf(bus_id, "%*x:%x:", &bus) != 1) return NVML_ERROR_INVALID_ARGUMENT;
+  if (bus - kFirstBus >= node->gpu_count) return NVML_ERROR_NOT_FOUND;
+  return give_handle(call, *node, bus - kFirstBus, -1, device);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned length) {
+  return give_text(Call::nvmlDeviceGetUUID, device, &Part::uuid, uuid, length);
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length) {
+  return give_text(Call::nvmlDeviceGetName, device, &Part::name, name, length);
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
+  return answer(Call::nvmlDeviceGetIndex, device, index, [](const Target& target) {
+    return target.is_slice() ? static_cast<unsigned>(target.slot) : target.index;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned* minor) {
+  return answer_for_gpu(Call::nvmlDeviceGetMinorNumber, device, minor,
+                        [](const Gpu& gpu) { return gpu.minor.load(); });
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
+  Target target{};
+  if (const Status status = enter(Call::nvmlDeviceGetPciInfo_v3, device, target)) return status;
+  if (!pci || target.is_slice()) return NVML_ERROR_INVALID_ARGUMENT;
+  *pci = {};
+  pci->bus = (kFirstBus + target.index) & 0xFF;
+  pci->pciDeviceId = 0x10DE;
+  std::snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", pci->bus);
+  std::snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", pci->bus);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor) {
+  if (!minor) return NVML_ERROR_INVALID_ARGUMENT;
+  return answer_for_gpu(Call::nvmlDeviceGetCudaComputeCapability, device, major, [&](Gpu& gpu) {
+    *minor = static_cast<int>(gpu.capability_minor);
+    return gpu.capability_major.load();
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned* current, unsigned* pending) {
+  if (!pending) return NVML_ERROR_INVALID_ARGUMENT;
+  return answer_for_gpu(Call::nvmlDeviceGetMigMode, device, current, [&](const Gpu& gpu) {
+    *pending = static_cast<unsigned>(gpu.mig_enabled);
+    return gpu.capability_major >= 8 ? gpu.mig_enabled.load() : -1;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned* count) {
+  return answer(Call::nvmlDeviceGetMaxMigDeviceCount, device, count, [](const Target& target) {
+    return is_mig_parent(target) ? std::int64_t{kMostSlices} : 0;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned slot,
+                                                 nvmlDevice_t* slice) {
+  constexpr Call call = Call::nvmlDeviceGetMigDeviceHandleByIndex;
+  Target target{};
+  if (const Status status = enter(call, device, target)) return status;
+  if (!is_mig_parent(target)) return NVML_ERROR_NOT_SUPPORTED;
+  if (slot >= kMostSlices) return NVML_ERROR_INVALID_ARGUMENT;
+  if (!target.gpu->slices[slot].uuid[0]) return NVML_ERROR_NOT_FOUND;
+  return give_handle(call, *target.node, target.index, static_cast<int>(slot), slice);
+}
+
+nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t slice,
+                                                          nvmlDevice_t* device) {
+  constexpr Call call = Call::nvmlDeviceGetDeviceHandleFromMigDeviceHandle;
+  Target target{};
+  if (const Status status = enter(call, slice, target)) return status;
+  if (!target.is_slice()) return NVML_ERROR_INVALID_ARGUMENT;
+  return give_handle(call, *target.node, target.index, -1, device);
+}
+
+nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned* is_slice) {
+  return answer(Call::nvmlDeviceIsMigDeviceHandle, device, is_slice,
+                [](const Target& target) { return target.is_slice() ? 1 : 0; });
+}
+
+nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned* id) {
+  return give_instance(Call::nvmlDeviceGetGpuInstanceId, device, &Part::gpu_instance, id);
+}
+
+nvmlReturn_t nvmlDeviceGetComputeInstanceId(nvmlDevice_t device, unsigned* id) {
+  return give_instance(Call::nvmlDeviceGetComputeInstanceId, device, &Part::compute_instance, id);
+}

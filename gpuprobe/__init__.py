@@ -1,0 +1,64 @@
+"""Fast, trustworthy NVIDIA GPU queries, through NVML and without the GIL.
+
+An integer always means a CUDA ordinal, as in `torch.device("cuda", i)`. Units are bytes, watts,
+joules, °C, MHz, percent and seconds. Fixed facts are attributes; readings are methods.
+"""
+
+from . import _find_core  # noqa: F401 (it must run first)
+
+# isort: split
+from ._core import (
+    METRICS,
+    Clocks,
+    Memory,
+    Process,
+    Utilization,
+    device_id_to_physical_device_id,
+    get_device_uuid,
+    get_free_memory_bytes,
+)
+from ._device import Device
+from ._lookup import device, device_count, devices, gpu_count, physical_devices
+from ._session import nvml_context, shutdown
+from ._snapshot import Snapshot, snapshot
+from .errors import (
+    AccessError,
+    DeviceNotFoundError,
+    DriverMismatchError,
+    DriverNotLoadedError,
+    GpuLostError,
+    GpuProbeError,
+    LibraryNotFoundError,
+    NotSupportedError,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "METRICS",
+    "AccessError",
+    "Clocks",
+    "Device",
+    "DeviceNotFoundError",
+    "DriverMismatchError",
+    "DriverNotLoadedError",
+    "GpuLostError",
+    "GpuProbeError",
+    "LibraryNotFoundError",
+    "Memory",
+    "NotSupportedError",
+    "Process",
+    "Snapshot",
+    "Utilization",
+    "device",
+    "device_count",
+    "device_id_to_physical_device_id",
+    "devices",
+    "get_device_uuid",
+    "get_free_memory_bytes",
+    "gpu_count",
+    "nvml_context",
+    "physical_devices",
+    "shutdown",
+    "snapshot",
+]

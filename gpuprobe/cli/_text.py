@@ -1,0 +1,43 @@
+"""How values look in the terminal."""
+
+from __future__ import annotations
+
+import sys
+
+from rich.console import Console
+from rich.table import Table
+
+MISSING = "-"
+
+
+def make_console() -> Console:
+    """Names come from other people's processes, so nothing printed is read as markup."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def make_table(*headings: str) -> Table:
+    """A heading that starts with `>` is of a column of numbers; any other column may wrap."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        if heading.startswith(">"):
+            table.add_column(heading[1:], justify="right", no_wrap=True)
+        else:
+            table.add_column(heading, overflow="fold")
+    return table
+
+
+def plain(text: str) -> str:
+    """The text without the control characters that a terminal would obey."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def number(value: float | None, unit: str = "") -> str:
+    return MISSING if value is None else f"{value:.0f}{unit}"
+
+
+def gibibytes(*sizes: float | None) -> str:
+    """Such as `1.5 GiB`, or `1.5 / 80.0 GiB` for two sizes."""
+    known = [f"{size / 2**30:.1f}" for size in sizes if size is not None]
+    return " / ".join(known) + " GiB" if len(known) == len(sizes) else MISSING

@@ -1,0 +1,91 @@
+"""gpuprobe's exceptions, and what each NVML status means for the person who meets it."""
+
+import os
+
+
+class GpuProbeError(RuntimeError):
+    """The base of every gpuprobe error. `code` is NVML's status, where NVML gave one."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class LibraryNotFoundError(GpuProbeError):
+    """No NVML library could be loaded."""
+
+
+class DriverNotLoadedError(GpuProbeError):
+    """The library is there, but the kernel driver is not running."""
+
+
+class DriverMismatchError(GpuProbeError):
+    """The library and the kernel driver are of different versions."""
+
+
+class AccessError(GpuProbeError):
+    """This process is not allowed to ask."""
+
+
+class GpuLostError(GpuProbeError):
+    """The GPU has fallen off the bus, or needs a reset."""
+
+
+class NotSupportedError(GpuProbeError):
+    """The device or the driver does not offer this reading."""
+
+
+class DeviceNotFoundError(GpuProbeError):
+    """No device has this ordinal or UUID."""
+
+
+NO_PERMISSION = 4
+_LIBRARY_NOT_FOUND = 12
+_UNKNOWN = 999
+
+_CONTAINER = "A running container can lose its GPUs when systemd reloads: restart it."
+_RESET = "Look for an Xid line in `dmesg`, then reset the GPU or reboot."
+_MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
+    2: (NotSupportedError, "A MIG slice answers so for what only its `.parent` has."),
+    3: (NotSupportedError, "This device does not offer it. For a MIG slice, try its `.parent`."),
+    NO_PERMISSION: (
+        AccessError,
+        "Check the permissions of /dev/nvidia*. On a GPU in MIG mode, ask one of its slices.",
+    ),
+    6: (DeviceNotFoundError, "It is no longer here. Call gpuprobe.shutdown() and look again."),
+    9: (
+        DriverNotLoadedError,
+        "Load the driver with `sudo modprobe nvidia`, or reboot after installing it.",
+    ),
+    _LIBRARY_NOT_FOUND: (
+        LibraryNotFoundError,
+        "Install the NVIDIA driver, start the container with `--gpus all`, or set "
+        "GPUPROBE_NVML_LIBRARY to the library's path.",
+    ),
+    13: (NotSupportedError, "The driver is too old for it: upgrade the driver."),
+    15: (GpuLostError, _RESET),
+    16: (GpuLostError, _RESET),
+    17: (AccessError, f"Check the device cgroup. {_CONTAINER}"),
+    18: (
+        DriverMismatchError,
+        "The driver was upgraded while running: reboot, or reload its kernel modules.",
+    ),
+}
+
+
+def error_for_status(
+    code: int, text: str, action: str, subject: object, library: str
+) -> GpuProbeError:
+    """The error for a failure to do `action` to `subject`, which the driver calls `text`."""
+    kind, advice = _MEANINGS.get(code, (GpuProbeError, "Run `gpuprobe doctor`, and see `dmesg`."))
+    if code == _UNKNOWN:
+        # This is all that NVML says when a container's access is taken away: then it
+        # fails as a whole, and not for one device.
+        kind, advice = (AccessError if subject is None else kind), f"{_CONTAINER} {advice}"
+    asked = f"Cannot {action}" + ("" if subject is None else f" of {subject}")
+    if code == _LIBRARY_NOT_FOUND:
+        if os.environ.get("GPUPROBE_NVML_LIBRARY"):
+            advice = "GPUPROBE_NVML_LIBRARY names the only library to try: correct it or unset it."
+        return kind(f"{asked}: {text}\n{advice}", code)
+    source = f" from {library}" if subject is None or kind is DriverNotLoadedError else ""
+    return kind(f"{asked}: {text} (NVML error {code}{source}). {advice}", code)

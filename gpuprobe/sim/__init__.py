@@ -1,0 +1,20 @@
+"""A simulated NVIDIA driver, for tests on machines that have none. See docs/simulator.md."""
+
+from ._machine import Machine, SimulatedDevice, SimulatedGpu
+from ._simulation import PUBLISHED_LATENCIES, Simulation, current
+from .nodes import CARDS, NODES, Card, GpuSpec, Node, SliceSpec
+
+__all__ = [
+    "CARDS",
+    "NODES",
+    "PUBLISHED_LATENCIES",
+    "Card",
+    "GpuSpec",
+    "Machine",
+    "Node",
+    "SimulatedDevice",
+    "SimulatedGpu",
+    "Simulation",
+    "SliceSpec",
+    "current",
+]

@@ -1,0 +1,50 @@
+"""Helpers that several test files share."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+GIB = 1 << 30
+VISIBLE_CASES = json.loads((ROOT / "tests/cases/visible-devices.json").read_text())
+
+
+def run(*command, env=None, status=0, cwd=None, timeout=240):
+    """Runs a command away from the checkout. `env` adds to ours, and None removes a variable."""
+    environ = {k: v for k, v in {**os.environ, **(env or {})}.items() if v is not None}
+    done = subprocess.run(
+        [str(word) for word in command],
+        env=environ,
+        cwd=cwd or tempfile.gettempdir(),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def python(code, **options):
+    """What the code prints in a new interpreter."""
+    return run(sys.executable, "-c", textwrap.dedent(code), **options).stdout.strip()
+
+
+def cli(*arguments, **options):
+    return run(sys.executable, "-m", "gpuprobe", *arguments, **options)
+
+
+def wait_until(condition, timeout=20):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.002)
+
+
+def references(simulation):
+    """NVML references taken and not given back."""
+    return simulation.calls("nvmlInit") - simulation.calls("nvmlShutdown")

@@ -1,0 +1,71 @@
+"""The generated declarations, the stubs, the checkout and the build options."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pybind11
+from support import ROOT, python, run
+
+from gpuprobe import _core
+from tools.nvmlgen import cpp
+from tools.nvmlgen.header import Record, read_header, run_c
+
+
+def test_declarations_have_the_real_headers_layout(tmp_path):
+    header, text = read_header(), cpp.API.read_text()
+    facts = re.findall(r"constexpr [a-z ]+ (\w+) =", text)
+    for name in re.findall(r"^(?:struct|union|using) (\w+)", text, re.M):
+        facts.append(f"sizeof({name})")
+        if isinstance(record := header.types[name], Record):
+            facts += [f"offsetof({name}, {member.name})" for member in record.members]
+    assert "offsetof(nvmlMemory_v2_t, free)" in facts
+    values = run_c(f'printf("%lld\\n", (long long)({fact}));' for fact in facts)
+    checks = [f"static_assert({f} == {v});" for f, v in zip(facts, values, strict=True)]
+    source = tmp_path / "check.cpp"
+    source.write_text("\n".join(["#include <cstddef>", f'#include "{cpp.API}"', *checks]))
+    run("c++", "-std=c++17", "-fsyntax-only", source)
+
+
+def test_the_core_names_no_function_that_changes_a_gpu():
+    names = set(re.findall(rb"nvml[A-Z]\w+(?=\0)", Path(_core.__file__).read_bytes()))
+    others = {name for name in names if not re.match(rb"nvml(Device|System)Get", name)}
+    assert others == {b"nvmlInit_v2", b"nvmlShutdown", b"nvmlErrorString"}
+
+
+def test_stubs_cover_the_core():
+    stub = (ROOT / "gpuprobe/_core.pyi").read_text()
+    declared = set(re.findall(r"^(?:def |class )?(\w+)[(:]", stub, re.M))
+    assert declared == {name for name in vars(_core) if not name.startswith("_")}
+
+
+def test_python_inside_the_checkout_uses_the_installed_core(gpu_sim):
+    code = "import gpuprobe; print(gpuprobe.__file__, gpuprobe.device_count())"
+    assert python(code, cwd=ROOT) == f"{ROOT}/gpuprobe/__init__.py 8"
+
+
+def test_an_unbuilt_checkout_says_how_to_build():
+    error = run(sys.executable, "-S", "-c", "import gpuprobe", cwd=ROOT, status=1).stderr
+    assert f"pip install {ROOT}" in error
+    assert "No module named" not in error
+
+
+def test_linking_at_build_time(gpu_sim, tmp_path):
+    options = {
+        "GPUPROBE_LINK_NVML": "ON",
+        "GPUPROBE_NVML": gpu_sim.library,
+        "Python_EXECUTABLE": sys.executable,
+        "pybind11_DIR": pybind11.get_cmake_dir(),
+        "CMAKE_BUILD_TYPE": "Debug",
+        "CMAKE_CXX_FLAGS_DEBUG": "",
+    }
+    run("cmake", "-GNinja", "-S", ROOT, "-B", tmp_path, *(f"-D{k}={v}" for k, v in options.items()))
+    run("cmake", "--build", tmp_path, "--target", "_core")
+    shutil.copytree(ROOT / "gpuprobe", tmp_path / "gpuprobe")
+    shutil.move(next(tmp_path.glob("_core*.so")), tmp_path / "gpuprobe")
+    code = """
+        import gpuprobe
+        print("libnvidia-ml" in open("/proc/self/maps").read(), gpuprobe.device_count())
+    """
+    assert python(code, cwd=tmp_path, env={"GPUPROBE_NVML_LIBRARY": None}) == "True 8"

@@ -1,0 +1,1 @@
+"""Turns nvml.h into declarations. Run it as `python -m tools.nvmlgen`."""
