@@ -32,6 +32,7 @@ pybind11_add_module(_core
   csrc/nvml/metrics.cpp
   csrc/nvml/processes.cpp
   csrc/nvml/readings.cpp
+  csrc/nvml/seat.cpp
   csrc/nvml/session.cpp
   csrc/python/device.cpp
   csrc/python/errors.cpp
@@ -41,6 +42,7 @@ pybind11_add_module(_core
   csrc/python/snapshot.cpp
   csrc/python/system.cpp)
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:-fno-plt>)
 install(TARGETS _core LIBRARY DESTINATION gpuprobe)
 
 if(GPUPROBE_LINK_NVML)

@@ -68,7 +68,7 @@ def device(which: DeviceLike = 0) -> Device:
     if isinstance(which, str):
         return _by_text(which)
     if hasattr(which, "__index__"):
-        return _core.current_view().at(which)
+        return _core.current_view().at(which)  # type: ignore[arg-type]
     if hasattr(which, "type") and hasattr(which, "index"):
         return _by_text(which.type if which.index is None else f"{which.type}:{which.index}")
     raise TypeError(f"A device is {_FORMS}, not {which!r}.")
@@ -80,7 +80,7 @@ def choose_devices(which: Devices) -> tuple[Device, ...]:
         return _core.current_view().devices
     if isinstance(which, str) or not hasattr(which, "__iter__"):
         return (device(which),)
-    return tuple(map(device, which))
+    return tuple(map(device, which))  # type: ignore[arg-type]
 
 
 def started_torch_device() -> int | None:

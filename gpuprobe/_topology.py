@@ -40,7 +40,7 @@ class Inventory:
         self.driver_major = int(major) if major.isdecimal() else 0
 
     def in_cuda_order(self, value: str | None, order: str | None) -> list[visible.Gpu]:
-        """CUDA puts the fastest first, which matters only to indices on a machine of mixed cards."""
+        """CUDA puts the fastest first, which matters only to indices, and among mixed cards."""
         is_mixed = len(set(self.names.values())) > 1
         if not is_mixed or order == "PCI_BUS_ID" or value == "" or visible.names_uuids(value):
             return self.usable

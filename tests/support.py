@@ -47,4 +47,5 @@ def wait_until(condition, timeout=20):
 
 def references(simulation):
     """NVML references taken and not given back."""
-    return simulation.calls("nvmlInit") - simulation.calls("nvmlShutdown")
+    taken = simulation.calls("nvmlInit") + simulation.calls("nvmlInitWithFlags")
+    return taken - simulation.calls("nvmlShutdown")

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import VISIBLE_CASES
 
@@ -91,10 +91,10 @@ def test_indices_and_uuids_select_alike(order):
 @seeded
 @given(orders, st.sampled_from(["-1", "8", "x", "GPU-ff"]), noise)
 def test_nothing_counts_after_an_invalid_entry(order, invalid, rest):
-    if order or invalid != "GPU-ff":
-        result = translate(",".join([*map(str, order), invalid, rest]), EIGHT, 580)
-        assert result.devices == order
-        assert f"entry {len(order) + 1} ({invalid!r})" in result.problem
+    assume(order or invalid != "GPU-ff")  # Standing first, it is a valid start of a UUID.
+    result = translate(",".join([*map(str, order), invalid, rest]), EIGHT, 580)
+    assert result.devices == order
+    assert f"entry {len(order) + 1} ({invalid!r})" in result.problem
 
 
 @seeded

@@ -14,6 +14,10 @@ std::string file_holding(void* symbol);
 
 void call_in_forked_children(void (*handler)());
 
+// Has every running thread of this process execute a full memory barrier.
+bool can_fence_all_threads();
+void fence_all_threads();
+
 // The C library's variables: what CUDA reads, and what os.putenv writes.
 char** environment();
 

@@ -14,6 +14,8 @@
 #include <crt_externs.h>
 #define environ (*_NSGetEnviron())
 #else
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #endif
 
@@ -37,6 +39,22 @@ std::string file_holding(void* symbol) {
 }
 
 void call_in_forked_children(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
+#ifdef __APPLE__
+bool can_fence_all_threads() { return false; }
+void fence_all_threads() {}
+#else
+bool can_fence_all_threads() {
+  const long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
+  return commands > 0 && (commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;
+}
+
+void fence_all_threads() {
+  // Here and not at import, since registering can take milliseconds the first time.
+  syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
+  syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+}
+#endif
 
 char** environment() { return environ; }
 

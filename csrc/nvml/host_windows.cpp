@@ -25,6 +25,9 @@ std::string file_holding(void* symbol) {
   return path;
 }
 
+bool can_fence_all_threads() { return true; }
+void fence_all_threads() { FlushProcessWriteBuffers(); }
+
 char** environment() { return _environ; }
 
 // Windows has no fork, no device nodes and no integrated NVIDIA part that NVML lists.

@@ -8,16 +8,17 @@ namespace {
 
 std::atomic<unsigned> forks{0};
 
+std::uint64_t closed(std::uint64_t word) { return (word & ~(kOpen | kClosing)) + kNextGeneration; }
+
 // The reference and the users belong to the parent.
 void abandon_after_fork() {
-  state.store((state.load() & ~(kUsers | kOpen | kClosing)) + kNextGeneration);
+  state.store(closed(state.load()));
+  Seat::forget_all_after_fork();
   ++forks;
 }
 
 [[maybe_unused]] const bool watching_forks =
     (host::call_in_forked_children(abandon_after_fork), true);
-
-std::uint64_t closed(std::uint64_t word) { return (word & ~(kOpen | kClosing)) + kNextGeneration; }
 
 }  // namespace
 
@@ -28,14 +29,19 @@ void shutdown() {
   while ((word & kOpen) &&
          !state.compare_exchange_weak(word, (word | kClosing) + kNextGeneration)) {
   }
+  if (!(word & kOpen)) return;
+  Seat::synchronize();  // A query that ended without seeing the flag must not look busy.
   close_if_idle();
 }
 
 void close_if_idle() {
-  std::uint64_t word = state.load();
-  while ((word & kClosing) && !(word & kUsers)) {
+  // A write, so that of two queries which end together at least one sees the other's seat empty.
+  std::uint64_t word = state.fetch_add(0);
+  while ((word & kClosing) && Seat::all_empty()) {
+    Seat::synchronize();  // A query that began without seeing the flag must not look idle.
+    if (!Seat::all_empty()) return;
     const Library* held = library.load();
-    if (state.compare_exchange_weak(word, closed(word))) {
+    if (state.compare_exchange_strong(word, closed(word))) {
       // NVML counts references, so a query that has already taken a new one is not disturbed.
       held->nvmlShutdown();
       return;

@@ -1,13 +1,14 @@
 // gpuprobe's one reference on NVML: taken at first use, and kept until shutdown().
 //
-// Its whole state is one atomic word. So no lock is held across a driver call that may hang, and
-// a forked child inherits no lock from a thread that it does not have.
+// Its state is one atomic word and the seats. So no lock is held across a driver call that may
+// hang, and a forked child inherits no lock from a thread that it does not have.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 
 #include "nvml/library.hpp"
+#include "nvml/seat.hpp"
 
 namespace gpuprobe::nvml {
 
@@ -16,15 +17,16 @@ using Generation = std::uint32_t;
 
 namespace session {
 
-constexpr std::uint64_t kUsers = (1U << 30) - 1;  // Mask: the leases now alive.
-constexpr std::uint64_t kOpen = 1U << 30;         // We hold a reference.
-constexpr std::uint64_t kClosing = 1U << 31;      // The last user out gives it back.
-constexpr std::uint64_t kNextGeneration = std::uint64_t{1} << 32;
+constexpr std::uint64_t kOpen = 1;            // We hold a reference.
+constexpr std::uint64_t kClosing = 2;         // The last user out gives it back.
+constexpr std::uint64_t kNextGeneration = 4;  // Counts in the rest of the low half.
+// Counts the leases that start while closing, so that a thread about to close notices them.
+constexpr std::uint64_t kLatecomer = std::uint64_t{1} << 32;
 
 inline std::atomic<std::uint64_t> state{kNextGeneration};  // Generation 0 means "never".
 inline std::atomic<const Library*> library{nullptr};       // The one last loaded.
 
-inline Generation generation_of(std::uint64_t word) { return static_cast<Generation>(word >> 32); }
+inline Generation generation_of(std::uint64_t word) { return static_cast<Generation>(word) >> 2; }
 inline Generation generation() { return generation_of(state.load(std::memory_order_acquire)); }
 
 // Gives the reference back: at once, or when the queries now running have ended.
@@ -39,14 +41,17 @@ unsigned fork_depth();
 // Keeps NVML initialised while it lives. Check status() before anything else.
 class Lease {
  public:
-  Lease() : seen_(session::state.fetch_add(1, std::memory_order_acquire)) {
+  // One that may end on another thread needs a seat of its own.
+  explicit Lease(Seat& seat = Seat::of_this_thread()) : seat_(seat) {
+    seat_.enter();
+    seen_ = session::state.load();
+    if (seen_ & session::kClosing) seen_ = session::state.fetch_add(session::kLatecomer);
     if (!(seen_ & session::kOpen)) open();
   }
 
   ~Lease() {
-    if (session::state.fetch_sub(1, std::memory_order_release) & session::kClosing) {
-      session::close_if_idle();
-    }
+    seat_.leave();
+    if (session::state.load() & session::kClosing) session::close_if_idle();
   }
 
   Lease(const Lease&) = delete;
@@ -71,7 +76,8 @@ class Lease {
  private:
   void open();
 
-  std::uint64_t seen_;
+  Seat& seat_;
+  std::uint64_t seen_ = 0;
   Status status_ = NVML_SUCCESS;
 };
 

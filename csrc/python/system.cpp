@@ -23,25 +23,34 @@ nvml::Status ask_driver(Query&& query) {
 // A lease that lasts for a `with` block.
 class Hold {
  public:
-  Hold() : lease_(without_gil([] { return std::make_unique<nvml::Lease>(); })) {
+  Hold() {
     // Asking anything shows whether another library has shut NVML down meanwhile.
     const auto probe = [](const nvml::Lease& lease) {
       unsigned count = 0;
       return lease.library().nvmlDeviceGetCount_v2(&count);
     };
-    check(without_gil([&] { return lease_->run(probe); }), "start NVML");
+    const nvml::Status status = without_gil([&] {
+      lease_ = std::make_unique<nvml::Lease>(seat_);
+      return lease_->run(probe);
+    });
+    if (!nvml::ok(status)) release();
+    check(status, "start NVML");
   }
   ~Hold() { release(); }
   Hold(const Hold&) = delete;
   Hold& operator=(const Hold&) = delete;
 
   void release() {
+    std::unique_ptr<nvml::Lease> lease = std::move(lease_);
     // A child's session never counted its parent's leases, so it only frees the memory.
-    if (fork_depth_ != nvml::session::fork_depth()) ::operator delete(lease_.release());
-    if (lease_) without_gil([&] { lease_.reset(); });
+    if (fork_depth_ != nvml::session::fork_depth()) ::operator delete(lease.release());
+    if (!lease) return;
+    without_gil([&] { lease.reset(); });
+    seat_.vacate();
   }
 
  private:
+  nvml::Seat& seat_ = nvml::Seat::claim();
   std::unique_ptr<nvml::Lease> lease_;
   unsigned fork_depth_ = nvml::session::fork_depth();
 };

@@ -1,7 +1,6 @@
 # The simulated driver: one libnvidia-ml.so.1 for each set of symbols that real drivers have had.
 
 add_library(sim_state OBJECT state.cpp)
-add_library(sim_driver OBJECT driver.cpp)
 
 function(add_simulated_library target file folder)
   add_library(${target} SHARED ${ARGN} $<TARGET_OBJECTS:sim_state>)
@@ -17,9 +16,9 @@ endfunction()
 foreach(version 450.00 460.00 510.00 535.43 535.98 570.00)
   string(REPLACE "." "" number ${version})
   add_simulated_library(sim_nvml_${number} nvidia-ml nvml-${version}
-    nvml_system.cpp nvml_devices.cpp nvml_readings.cpp nvml_processes.cpp
-    $<TARGET_OBJECTS:sim_driver>)
+    nvml_system.cpp nvml_devices.cpp nvml_readings.cpp nvml_processes.cpp driver.cpp)
   target_compile_definitions(sim_nvml_${number} PRIVATE SIM_DRIVER=${number})
+  # One translation unit, so that a call with no latency costs next to nothing.
   set_target_properties(sim_nvml_${number} PROPERTIES UNITY_BUILD ON)
 endforeach()
 

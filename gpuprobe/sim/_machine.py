@@ -40,7 +40,7 @@ class _Number:
     def __get__(self, device: object, owner: type | None = None) -> int:
         return int(getattr(getattr(device, self._holder), self._name))
 
-    def __set__(self, device: object, value: int) -> None:
+    def __set__(self, device: object, value: float) -> None:
         _check_amount(self._name, value)
         setattr(getattr(device, self._holder), self._name, round(value))
 

@@ -74,7 +74,7 @@ NODES = {
     "mig": Node([*_gpus("A100", 0), _SPLIT_A100], about="a whole A100, and one in 3 MIG slices"),
     "mixed": Node([*_gpus("T4", 0.3), *_gpus("A100", 0)], about="a T4 and an A100"),
     "unified": Node(_gpus("GB10", 0), about="a GB10, which shares the host's memory"),
-    "old-driver": Node(_gpus("V100", 0.5, 0), "450.80.02", "2 V100s on driver 450"),
+    "old-driver": Node(_gpus("V100", 0.5, 0), "470.82.01", "2 V100s on driver 470"),
     "driver-535": Node(
         _gpus("A100", 0.5, 0), "535.54.03", "2 A100s on a driver with 32-byte process records"
     ),

@@ -1,0 +1,53 @@
+// Tells who is inside the driver, at almost no cost to them.
+//
+// A shared counter would take two locked instructions per query, a seventh of its time, and make
+// threads fight for one cache line. So each thread writes only its own seat, with plain stores,
+// and the rare caller that has to read all seats pays for the ordering.
+#pragma once
+
+#include <atomic>
+
+#include "nvml/host.hpp"
+
+namespace gpuprobe::nvml {
+
+class alignas(64) Seat {
+ public:
+  // A seat has one user at a time, from claim() to vacate(). Seats are reused, and never freed.
+  static Seat& claim();
+  void vacate() { claimed_.store(false); }
+
+  // Vacated when the thread ends.
+  static Seat& of_this_thread() { return this_threads ? *this_threads : claim_for_this_thread(); }
+
+  void enter() { set(depth_.load(std::memory_order_relaxed) + 1); }
+  void leave() { set(depth_.load(std::memory_order_relaxed) - 1); }
+
+  // Afterwards, either a thread's last enter() or leave() shows in all_empty(), or whatever that
+  // thread reads next is at least as new as what the caller has written.
+  static void synchronize();
+  static bool all_empty();
+
+  static void forget_all_after_fork();
+
+ private:
+  static Seat& claim_for_this_thread();
+
+  void set(unsigned depth) {
+    if (others_can_fence) {
+      depth_.store(depth, std::memory_order_release);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+    } else {
+      depth_.store(depth);
+    }
+  }
+
+  static inline const bool others_can_fence = host::can_fence_all_threads();
+  static inline thread_local Seat* this_threads = nullptr;
+
+  std::atomic<unsigned> depth_{0};
+  std::atomic<bool> claimed_{true};
+  Seat* next_ = nullptr;
+};
+
+}  // namespace gpuprobe::nvml
