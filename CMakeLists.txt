@@ -35,6 +35,7 @@ pybind11_add_module(_core
   csrc/nvml/seat.cpp
   csrc/nvml/session.cpp
   csrc/python/device.cpp
+  csrc/python/dropin.cpp
   csrc/python/errors.cpp
   csrc/python/module.cpp
   csrc/python/ordinals.cpp

@@ -16,11 +16,11 @@ from typing import Any
 import gpuprobe
 from gpuprobe import _core
 
-from . import probe, report
+from . import dropin, probe, report
 from .drivers import each_driver, has_gpu
 from .harness import Bench, Result
 
-SUITES = {"probe": probe}
+SUITES = {"probe": probe, "dropin": dropin}
 
 
 def main() -> int:

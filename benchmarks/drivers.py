@@ -11,6 +11,7 @@ from typing import Any
 import pynvml
 
 import gpuprobe
+import gpuprobe.pynvml as dropin
 from gpuprobe.sim import PUBLISHED_LATENCIES, Simulation
 
 try:
@@ -61,6 +62,7 @@ def _peers() -> Iterator[dict[str, Any]]:
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(gpu.uuid for gpu in gpus))
     names: dict[str, Any] = {"gpuprobe": gpuprobe, "gpu": gpus[0], "pynvml": pynvml}
     pynvml.nvmlInit()
+    dropin.nvmlInit()
     names["handles"] = [pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid) for gpu in gpus]
     names["handle"] = names["handles"][0]
     if bindings:
@@ -72,5 +74,6 @@ def _peers() -> Iterator[dict[str, Any]]:
         yield names
     finally:
         pynvml.nvmlShutdown()
+        dropin.nvmlShutdown()
         if bindings:
             bindings.shutdown()

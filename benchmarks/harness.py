@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 OURS = "gpuprobe"
+PYNVML = "pynvml"
 
 
 @dataclass
@@ -39,8 +40,15 @@ class Result:
     def expect(self, peer: str, factor: float) -> Result:
         """Sets the target of being `factor` times as fast as `peer`, if that took part."""
         if peer in self.figures:
-            speedup = self.speedup(peer)
-            self.targets.append(Target(f"{factor:.3g}x {peer}", speedup, speedup >= factor))
+            self.at_least(f"{factor:.3g}x {peer}", self.speedup(peer), factor)
+        return self
+
+    def at_least(self, text: str, measured: float, limit: float) -> Result:
+        self.targets.append(Target(text, measured, measured >= limit))
+        return self
+
+    def at_most(self, text: str, measured: float, limit: float) -> Result:
+        self.targets.append(Target(text, measured, measured <= limit))
         return self
 
 

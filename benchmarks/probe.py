@@ -9,9 +9,8 @@ from collections.abc import Iterator
 import gpuprobe
 
 from .drivers import INSTANT, PUBLISHED, Driver
-from .harness import OURS, Bench, Result, busy_thread
+from .harness import OURS, PYNVML, Bench, Result, busy_thread
 
-PYNVML = "pynvml"
 BINDINGS = "cuda.bindings"
 
 _FREE = {

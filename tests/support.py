@@ -25,7 +25,7 @@ def run(*command, env=None, status=0, cwd=None, timeout=240):
         text=True,
         timeout=timeout,
     )
-    assert done.returncode == status, done.stdout + done.stderr
+    assert status in (None, done.returncode), done.stdout + done.stderr
     return done
 
 

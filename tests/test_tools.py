@@ -42,7 +42,7 @@ def test_hardware_check_passes_and_only_reads(gpu_sim, tmp_path):
         text = report.read_text()
         print(text)
 
-    for check in ("pynvml", "nvidia_smi", "torchs_nvml", "libcuda", "fork"):
+    for check in ("pynvml", "nvidia_smi", "torchs_nvml", "libcuda", "fork", "dropin"):
         assert re.search(rf"::test_\w*{check}.* PASSED", text)
     assert "Driver: simulated" in text
     assert "Driver: real" not in text

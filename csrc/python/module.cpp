@@ -10,4 +10,5 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   register_device(module);
   register_ordinals(module);
   register_snapshot(module);
+  register_dropin(module);
 }

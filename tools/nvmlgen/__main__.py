@@ -6,7 +6,7 @@ import argparse
 import difflib
 import sys
 
-from . import cpp
+from . import cpp, dropin
 from .header import read_header
 from .output import ROOT
 
@@ -16,8 +16,8 @@ def main() -> int:
     parser.add_argument("--check", action="store_true", help="write nothing; fail on any change")
     check = parser.parse_args().check
 
-    changed = 0
-    for path, lines in cpp.generate(read_header()).items():
+    header, changed = read_header(), 0
+    for path, lines in (cpp.generate(header) | dropin.generate(header)).items():
         before = path.read_text().splitlines() if path.exists() else []
         if before == lines:
             continue

@@ -1,0 +1,283 @@
+// The hot getters of gpuprobe.pynvml, by the shape of their C call.
+//
+// Each calls the very function pointer that ctypes would, and so needs no session. It returns None,
+// and leaves the call to ctypes, at anything unusual: a replaced _nvmlGetFunctionPointer, a mock in
+// its cache, or an argument that is not a plain handle or int.
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "nvml/status.hpp"
+#include "python/bindings.hpp"
+#include "python/gil.hpp"
+
+namespace gpuprobe::python {
+namespace {
+
+using nvml::Status;
+using Arguments = PyObject* const*;
+
+// These match gpuprobe/pynvml/_lists.py.
+constexpr int kAttempts = 8;
+constexpr unsigned kLongestList = 1U << 20;
+
+#ifdef Py_GIL_DISABLED
+py::object item(PyObject* dict, PyObject* key, Py_ssize_t&) {
+  PyObject* value = nullptr;
+  PyDict_GetItemRef(dict, key, &value);
+  return py::reinterpret_steal<py::object>(value);
+}
+#else
+// Looks first at the `position` where this key was last found, in half the time of a look-up.
+py::handle item(PyObject* dict, PyObject* key, Py_ssize_t& position) {
+  PyObject* found = nullptr;
+  PyObject* value = nullptr;
+  Py_ssize_t next = position;
+  if (PyDict_Next(dict, &next, &found, &value) && found == key) return value;
+  value = PyDict_GetItemWithError(dict, key);
+  for (position = next = 0; value && PyDict_Next(dict, &next, &found, nullptr) && found != key;) {
+    position = next;
+  }
+  return value;
+}
+#endif
+
+// Never released, and all null until fast_setup has found ctypes to be as expected.
+struct {
+  PyObject* names;
+  PyObject* lookup_name;
+  PyObject* cache_name;
+  PyObject* own_lookup;
+  PyObject* check;
+  PyTypeObject* function_type;
+  PyTypeObject* handle_type;
+} package;
+
+struct {
+  Py_ssize_t lookup;
+  Py_ssize_t cache;
+  Py_ssize_t symbols[1021];  // By the symbol's address.
+} positions;
+
+// A ctypes object starts with the address of its bytes. The buffer protocol gives the same, slowly.
+void* bytes_of(PyObject* object) {
+  struct Head {
+    PyObject base;
+    void* bytes;
+  };
+  return reinterpret_cast<Head*>(object)->bytes;
+}
+
+template <typename Pointer>
+Pointer& pointer_in(PyObject* object) {
+  return *static_cast<Pointer*>(bytes_of(object));
+}
+
+// The driver's function, unless somebody has put themselves in between.
+template <typename... Parameters>
+auto find(PyObject* symbol) -> Status (*)(Parameters...) {
+  if (!package.names || !PyUnicode_CheckExact(symbol)) return nullptr;
+  const auto lookup = item(package.names, package.lookup_name, positions.lookup);
+  const auto cache = item(package.names, package.cache_name, positions.cache);
+  if (lookup.ptr() != package.own_lookup || !cache || !PyDict_CheckExact(cache.ptr()))
+    return nullptr;
+  const std::size_t slot = reinterpret_cast<std::uintptr_t>(symbol) % std::size(positions.symbols);
+  const auto function = item(cache.ptr(), symbol, positions.symbols[slot]);
+  // Each library has a class of its own for its functions, straight under ctypes' common one.
+  if (!function || Py_TYPE(function.ptr())->tp_base != package.function_type) return nullptr;
+  return pointer_in<Status (*)(Parameters...)>(function.ptr());
+}
+
+// The same for a function whose first argument, the one after the symbol, is a device.
+template <typename... Parameters>
+auto find_for_device(Arguments arguments, Py_ssize_t count, Py_ssize_t least) {
+  const bool fits = count >= least && Py_IS_TYPE(arguments[1], package.handle_type);
+  const auto function = fits ? find<nvmlDevice_t, Parameters...>(arguments[0]) : nullptr;
+  nvmlDevice_t device = function ? pointer_in<nvmlDevice_t>(arguments[1]) : nullptr;
+  const auto call = [=](Parameters... rest) { return function(device, rest...); };
+  return function ? std::optional(call) : std::nullopt;
+}
+
+// Wraps as ctypes does.
+std::optional<unsigned> to_unsigned(PyObject* number) {
+  if (!PyLong_CheckExact(number)) return std::nullopt;
+  int overflow = 0;
+  const long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
+  return overflow ? std::nullopt : std::optional(static_cast<unsigned>(value));
+}
+
+// Runs `call` without the GIL, then gives `result()` or raises pynvml's error.
+template <typename Call, typename Result>
+PyObject* answer(Call&& call, Result&& result) {
+  return translating_exceptions([&] {
+    const Status status = without_gil(call);
+    if (nvml::ok(status)) return result();
+    return call_python(package.check, py::int_(static_cast<int>(status)).ptr());
+  });
+}
+
+template <typename Number, typename Function, typename... Inputs>
+PyObject* number_from(const Function& function, Inputs... inputs) {
+  Number value = 0;
+  return answer([&] { return function(inputs..., &value); },
+                [&] { return PyLong_FromUnsignedLongLong(value); });
+}
+
+// A zeroed ctypes object. It needs no __init__.
+py::object blank(PyTypeObject* type) {
+  return py::reinterpret_steal<py::object>(type->tp_new(type, py::tuple().ptr(), nullptr));
+}
+
+// (symbol)
+PyObject* fast_count(PyObject*, Arguments arguments, Py_ssize_t count) {
+  const auto function = count == 1 ? find<unsigned*>(arguments[0]) : nullptr;
+  if (!function) Py_RETURN_NONE;
+  return number_from<unsigned>(function);
+}
+
+// (symbol, index)
+PyObject* fast_handle(PyObject*, Arguments arguments, Py_ssize_t count) {
+  const auto index = count == 2 ? to_unsigned(arguments[1]) : std::nullopt;
+  const auto function = index ? find<unsigned, nvmlDevice_t*>(arguments[0]) : nullptr;
+  if (!function) Py_RETURN_NONE;
+  nvmlDevice_t device = nullptr;
+  return answer([&] { return function(*index, &device); },
+                [&] {
+                  PyObject* handle = blank(package.handle_type).release().ptr();
+                  if (handle) pointer_in<nvmlDevice_t>(handle) = device;
+                  return handle;
+                });
+}
+
+// (symbol, handle) or (symbol, handle, number)
+PyObject* fast_uint(PyObject*, Arguments arguments, Py_ssize_t count) {
+  if (count < 3) {
+    if (const auto call = find_for_device<unsigned*>(arguments, count, 2)) {
+      return number_from<unsigned>(*call);
+    }
+  } else if (const auto input = to_unsigned(arguments[2])) {
+    if (const auto call = find_for_device<unsigned, unsigned*>(arguments, count, 3)) {
+      return number_from<unsigned>(*call, *input);
+    }
+  }
+  Py_RETURN_NONE;
+}
+
+// (symbol, handle)
+PyObject* fast_uint64(PyObject*, Arguments arguments, Py_ssize_t count) {
+  const auto call = find_for_device<unsigned long long*>(arguments, count, 2);
+  if (!call) Py_RETURN_NONE;
+  return number_from<unsigned long long>(*call);
+}
+
+// (symbol, handle) or (symbol, handle, number, number). Gives a tuple.
+template <typename Number>
+PyObject* fast_pair(PyObject*, Arguments arguments, Py_ssize_t count) {
+  Number first = 0;
+  Number second = 0;
+  const auto pair = [&] { return py::make_tuple(first, second).release().ptr(); };
+  if (count < 4) {
+    if (const auto call = find_for_device<Number*, Number*>(arguments, count, 2)) {
+      return answer([&] { return (*call)(&first, &second); }, pair);
+    }
+  } else if (const auto a = to_unsigned(arguments[2]), b = to_unsigned(arguments[3]); a && b) {
+    if (const auto call =
+            find_for_device<unsigned, unsigned, Number*, Number*>(arguments, count, 4)) {
+      return answer([&] { return (*call)(*a, *b, &first, &second); }, pair);
+    }
+  }
+  Py_RETURN_NONE;
+}
+constexpr auto fast_uint_pair = fast_pair<unsigned>;
+constexpr auto fast_int_pair = fast_pair<int>;
+
+// (symbol, handle, size)
+PyObject* fast_text(PyObject*, Arguments arguments, Py_ssize_t count) {
+  char buffer[128] = {};
+  const auto call = find_for_device<char*, unsigned>(arguments, count, 3);
+  const auto size = call ? to_unsigned(arguments[2]) : std::nullopt;
+  if (!size || *size > sizeof buffer) Py_RETURN_NONE;
+  return answer([&] { return (*call)(buffer, *size); },
+                [&] {
+                  const auto length = static_cast<Py_ssize_t>(strnlen(buffer, *size));
+                  return PyUnicode_DecodeUTF8(buffer, length, nullptr);
+                });
+}
+
+// (symbol, handle, a ctypes struct's class, values for its first fields, which are unsigned ints)
+PyObject* fast_struct(PyObject*, Arguments arguments, Py_ssize_t count) {
+  const auto call = find_for_device<void*>(arguments, count, 3);
+  if (!call || !PyType_Check(arguments[2])) Py_RETURN_NONE;
+  py::object record = blank(reinterpret_cast<PyTypeObject*>(arguments[2]));
+  if (!record) return nullptr;
+  auto* fields = static_cast<unsigned*>(bytes_of(record.ptr()));
+  for (Py_ssize_t i = 3; i < count; ++i) {
+    const auto value = to_unsigned(arguments[i]);
+    if (!value) Py_RETURN_NONE;
+    fields[i - 3] = *value;
+  }
+  return answer([&] { return (*call)(fields); }, [&] { return record.release().ptr(); });
+}
+
+template <typename Call>
+Status list_processes(const Call& call, std::vector<nvmlProcessInfo_t>& processes) {
+  unsigned count = 0;
+  Status status = call(&count, nullptr);
+  for (int left = kAttempts; left && status == NVML_ERROR_INSUFFICIENT_SIZE; --left) {
+    count = 2 * count + 5;
+    if (count > kLongestList) return NVML_ERROR_UNKNOWN;
+    processes.assign(count, {});
+    status = call(&count, processes.data());
+  }
+  if (count < processes.size()) processes.resize(count);
+  return status;
+}
+
+// (symbol, handle). Gives each record's fields as a tuple.
+PyObject* fast_processes(PyObject*, Arguments arguments, Py_ssize_t count) {
+  const auto call = find_for_device<unsigned*, nvmlProcessInfo_t*>(arguments, count, 2);
+  if (!call) Py_RETURN_NONE;
+  std::vector<nvmlProcessInfo_t> processes;
+  return answer([&] { return list_processes(*call, processes); },
+                [&] {
+                  py::list rows;
+                  for (const auto& [pid, memory, gpu_instance, compute_instance] : processes) {
+                    rows.append(py::make_tuple(pid, memory, gpu_instance, compute_instance));
+                  }
+                  return rows.release().ptr();
+                });
+}
+
+void fast_setup(const py::dict& names, const py::type& function_type, const py::buffer& handle) {
+  if (handle.request().ptr != bytes_of(handle.ptr())) return;
+  const auto interned = [](const char* name) {
+    return checked(PyUnicode_InternFromString(name)).release().ptr();
+  };
+  package.lookup_name = interned("_nvmlGetFunctionPointer");
+  package.cache_name = interned("_nvmlGetFunctionPointer_cache");
+  package.own_lookup = py::object(names[package.lookup_name]).release().ptr();
+  package.check = py::object(names["_nvmlCheckReturn"]).release().ptr();
+  package.function_type = reinterpret_cast<PyTypeObject*>(function_type.inc_ref().ptr());
+  package.handle_type = reinterpret_cast<PyTypeObject*>(py::type::of(handle).release().ptr());
+  package.names = names.inc_ref().ptr();
+}
+
+#define GPUPROBE_GETTER(name) {#name, as_method(name), METH_FASTCALL, nullptr}
+PyMethodDef getters[] = {
+    GPUPROBE_GETTER(fast_count),     GPUPROBE_GETTER(fast_handle),
+    GPUPROBE_GETTER(fast_uint),      GPUPROBE_GETTER(fast_uint64),
+    GPUPROBE_GETTER(fast_uint_pair), GPUPROBE_GETTER(fast_int_pair),
+    GPUPROBE_GETTER(fast_text),      GPUPROBE_GETTER(fast_struct),
+    GPUPROBE_GETTER(fast_processes), {},
+};
+#undef GPUPROBE_GETTER
+
+}  // namespace
+
+void register_dropin(py::module_& module) {
+  if (PyModule_AddFunctions(module.ptr(), getters) < 0) throw py::error_already_set();
+  module.def("fast_setup", fast_setup, py::arg("namespace"), py::arg("function_type"),
+             py::arg("handle"));
+}
+
+}  // namespace gpuprobe::python

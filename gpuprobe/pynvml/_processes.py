@@ -1,0 +1,151 @@
+"""Process lists and accounting. Where the driver does not know the memory, it is None."""
+
+from __future__ import annotations
+
+from ctypes import byref, c_uint
+
+from .._core import fast_processes
+from . import _structs as c
+from ._base import (
+    NVML_VALUE_NOT_AVAILABLE_ulonglong,
+    nvmlFriendlyObject,
+    nvmlStructToFriendlyObject,
+)
+from ._constants import NVML_ERROR_INSUFFICIENT_SIZE, ProcessesUtilizationInfo_v1
+from ._driver import _public, throwOnVersionMismatch
+from ._errors import NVMLError
+from ._lists import _ATTEMPTS, _fill, _new_array, _read
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_UNKNOWN = NVML_VALUE_NOT_AVAILABLE_ulonglong.value
+
+
+def _list_through_ctypes(symbol: str, handle: c.c_nvmlDevice_t) -> list[tuple[int, int, int, int]]:
+    function, count = _public._nvmlGetFunctionPointer(symbol), c_uint()
+    status, found = function(handle, byref(count), None), []
+    for _ in _ATTEMPTS:
+        if status != NVML_ERROR_INSUFFICIENT_SIZE:
+            break
+        count.value = 2 * count.value + 5
+        found = _new_array(c.c_nvmlProcessInfo_t, count.value)
+        status = function(handle, byref(count), found)
+    if status:
+        raise NVMLError(status)
+    return [
+        (p.pid, p.usedGpuMemory, p.gpuInstanceId, p.computeInstanceId) for p in found[: count.value]
+    ]
+
+
+def _list(symbol: str, handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:
+    rows = fast_processes(symbol, handle)
+    if rows is None:
+        rows = _list_through_ctypes(symbol, handle)
+    return [
+        nvmlFriendlyObject(
+            {
+                "pid": pid,
+                "usedGpuMemory": None if memory == _UNKNOWN else memory,
+                "gpuInstanceId": gpu_instance,
+                "computeInstanceId": compute_instance,
+            }
+        )
+        for pid, memory, gpu_instance, compute_instance in rows
+    ]
+
+
+def nvmlDeviceGetComputeRunningProcesses_v2(handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:
+    return _list("nvmlDeviceGetComputeRunningProcesses_v2", handle)
+
+
+def nvmlDeviceGetComputeRunningProcesses_v3(handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:
+    return _list("nvmlDeviceGetComputeRunningProcesses_v3", handle)
+
+
+@throwOnVersionMismatch
+def nvmlDeviceGetComputeRunningProcesses(handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:
+    return _public.nvmlDeviceGetComputeRunningProcesses_v3(handle)
+
+
+def nvmlDeviceGetGraphicsRunningProcesses_v2(handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:
+    return _list("nvmlDeviceGetGraphicsRunningProcesses_v2", handle)
+
+
+def nvmlDeviceGetGraphicsRunningProcesses_v3(handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:
+    return _list("nvmlDeviceGetGraphicsRunningProcesses_v3", handle)
+
+
+@throwOnVersionMismatch
+def nvmlDeviceGetGraphicsRunningProcesses(handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:
+    return _public.nvmlDeviceGetGraphicsRunningProcesses_v3(handle)
+
+
+def nvmlDeviceGetMPSComputeRunningProcesses_v2(
+    handle: c.c_nvmlDevice_t,
+) -> list[nvmlFriendlyObject]:
+    return _list("nvmlDeviceGetMPSComputeRunningProcesses_v2", handle)
+
+
+def nvmlDeviceGetMPSComputeRunningProcesses_v3(
+    handle: c.c_nvmlDevice_t,
+) -> list[nvmlFriendlyObject]:
+    return _list("nvmlDeviceGetMPSComputeRunningProcesses_v3", handle)
+
+
+@throwOnVersionMismatch
+def nvmlDeviceGetMPSComputeRunningProcesses(handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:
+    return _public.nvmlDeviceGetMPSComputeRunningProcesses_v3(handle)
+
+
+def _without(struct: Any, *memory_fields: str) -> nvmlFriendlyObject:
+    """A struct cannot hold None, so one with unknown memory is given as an object that can."""
+    friendly = nvmlStructToFriendlyObject(struct)
+    for field in memory_fields:
+        if getattr(struct, field) == _UNKNOWN:
+            setattr(friendly, field, None)
+    return friendly
+
+
+def nvmlDeviceGetRunningProcessDetailList(
+    handle: c.c_nvmlDevice_t, version: int, mode: int
+) -> list[Any]:
+    function = _public._nvmlGetFunctionPointer("nvmlDeviceGetRunningProcessDetailList")
+    query = c.c_nvmlProcessDetailList_t(version, mode)
+    found = _read(
+        function, handle, query, "numProcArrayEntries", "procArray", c.c_nvmlProcessDetail_v1_t
+    )
+    for position, process in enumerate(found):
+        if _UNKNOWN in (process.usedGpuMemory, process.usedGpuCcProtectedMemory):
+            found[position] = _without(process, "usedGpuMemory", "usedGpuCcProtectedMemory")
+    return found
+
+
+def nvmlDeviceGetProcessesUtilizationInfo(
+    handle: c.c_nvmlDevice_t, timeStamp: int
+) -> list[c.c_nvmlProcessUtilizationInfo_v1_t]:
+    function = _public._nvmlGetFunctionPointer("nvmlDeviceGetProcessesUtilizationInfo")
+    query = c.c_nvmlProcessesUtilizationInfo_v1_t(ProcessesUtilizationInfo_v1, 0, timeStamp)
+    if (status := function(handle, byref(query))) != NVML_ERROR_INSUFFICIENT_SIZE:
+        raise NVMLError(status)
+    item = c.c_nvmlProcessUtilizationInfo_v1_t
+    found = _fill(function, handle, query, "processSamplesCount", "procUtilArray", item)
+    return found[: query.processSamplesCount]
+
+
+def nvmlDeviceGetAccountingStats(handle: c.c_nvmlDevice_t, pid: int) -> Any:
+    stats = c.c_nvmlAccountingStats_t()
+    function = _public._nvmlGetFunctionPointer("nvmlDeviceGetAccountingStats")
+    if status := function(handle, c_uint(pid), byref(stats)):
+        raise NVMLError(status)
+    return _without(stats, "maxMemoryUsage") if stats.maxMemoryUsage == _UNKNOWN else stats
+
+
+def nvmlDeviceGetAccountingPids(handle: c.c_nvmlDevice_t) -> list[int]:
+    count = c_uint(_public.nvmlDeviceGetAccountingBufferSize(handle))
+    pids = _new_array(c_uint, count.value)
+    function = _public._nvmlGetFunctionPointer("nvmlDeviceGetAccountingPids")
+    if status := function(handle, byref(count), pids):
+        raise NVMLError(status)
+    return pids[: count.value]
