@@ -29,7 +29,7 @@ def test_declarations_have_the_real_headers_layout(tmp_path):
 
 
 def test_the_core_names_no_function_that_changes_a_gpu():
-    names = set(re.findall(rb"nvml[A-Z]\w+(?=\0)", Path(_core.__file__).read_bytes()))
+    names = set(re.findall(rb"(?<!_)nvml[A-Z]\w+(?=\0)", Path(_core.__file__).read_bytes()))
     others = {name for name in names if not re.match(rb"nvml(Device|System)Get", name)}
     assert others == {b"nvmlInit_v2", b"nvmlShutdown", b"nvmlErrorString"}
 

@@ -50,15 +50,15 @@ def _nvmlCheckReturn(ret: int) -> int:
 
 
 def _nvmlGetFunctionPointer(name: str) -> Any:
-    cache = _public._nvmlGetFunctionPointer_cache
-    if name in cache:
-        return cache[name]
+    function = _public._nvmlGetFunctionPointer_cache.get(name)
+    if function is not None:
+        return function
     if _public.nvmlLib is None:
         raise NVMLError(NVML_ERROR_UNINITIALIZED)
     function = getattr(_public.nvmlLib, name, None)
     if function is None:
         raise NVMLError(NVML_ERROR_FUNCTION_NOT_FOUND)
-    cache[name] = function
+    _public._nvmlGetFunctionPointer_cache[name] = function
     return function
 
 
