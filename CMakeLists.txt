@@ -32,14 +32,18 @@ pybind11_add_module(_core
   csrc/nvml/metrics.cpp
   csrc/nvml/processes.cpp
   csrc/nvml/readings.cpp
+  csrc/nvml/sampler.cpp
   csrc/nvml/seat.cpp
   csrc/nvml/session.cpp
+  csrc/nvml/window.cpp
   csrc/python/device.cpp
   csrc/python/dropin.cpp
   csrc/python/errors.cpp
+  csrc/python/latest.cpp
   csrc/python/module.cpp
   csrc/python/ordinals.cpp
   csrc/python/records.cpp
+  csrc/python/sampler.cpp
   csrc/python/snapshot.cpp
   csrc/python/system.cpp)
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

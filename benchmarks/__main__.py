@@ -16,11 +16,11 @@ from typing import Any
 import gpuprobe
 from gpuprobe import _core
 
-from . import dropin, probe, report
+from . import dropin, probe, report, sampler
 from .drivers import each_driver, has_gpu
 from .harness import Bench, Result
 
-SUITES = {"probe": probe, "dropin": dropin}
+SUITES = {"probe": probe, "dropin": dropin, "sampler": sampler}
 
 
 def main() -> int:
@@ -45,7 +45,7 @@ def main() -> int:
     for name, suite in suites.items():
         results[name] += [
             dataclasses.replace(result, driver="none needed")
-            for result in suite.run_without_driver(bench)
+            for result in getattr(suite, "run_without_driver", lambda _: ())(bench)
         ]
 
     text = "".join(f"- {key}: {value}\n" for key, value in machine.items())

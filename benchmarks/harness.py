@@ -59,6 +59,10 @@ class Bench:
     rounds: int = 21
     turn: float = 0.02
 
+    def seconds(self, full: float) -> float:
+        """How long to run something that a full benchmark runs for `full` seconds."""
+        return full * self.turn / Bench.turn
+
     def in_turns(self, contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
         samples: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(self.rounds):

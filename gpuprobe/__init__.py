@@ -19,8 +19,12 @@ from ._core import (
 )
 from ._device import Device
 from ._lookup import device, device_count, devices, gpu_count, physical_devices
+from ._measure import Measurement, measure
+from ._per_device import PerDevice
+from ._sampler import History, Sampler, SamplerStats
 from ._session import nvml_context, shutdown
 from ._snapshot import Snapshot, snapshot
+from ._wait import wait_for_memory
 from .errors import (
     AccessError,
     DeviceNotFoundError,
@@ -30,6 +34,7 @@ from .errors import (
     GpuProbeError,
     LibraryNotFoundError,
     NotSupportedError,
+    WaitTimeoutError,
 )
 
 __version__ = "0.1.0"
@@ -44,12 +49,18 @@ __all__ = [
     "DriverNotLoadedError",
     "GpuLostError",
     "GpuProbeError",
+    "History",
     "LibraryNotFoundError",
+    "Measurement",
     "Memory",
     "NotSupportedError",
+    "PerDevice",
     "Process",
+    "Sampler",
+    "SamplerStats",
     "Snapshot",
     "Utilization",
+    "WaitTimeoutError",
     "device",
     "device_count",
     "device_id_to_physical_device_id",
@@ -57,8 +68,10 @@ __all__ = [
     "get_device_uuid",
     "get_free_memory_bytes",
     "gpu_count",
+    "measure",
     "nvml_context",
     "physical_devices",
     "shutdown",
     "snapshot",
+    "wait_for_memory",
 ]

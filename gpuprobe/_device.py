@@ -107,6 +107,11 @@ def make_device(uuid: str, name: str, index: int | None, parent: Device | None =
     return device
 
 
+def known_name(device: Device) -> str | None:
+    """The name, if it can be given without asking the driver."""
+    return device._name or None
+
+
 def known_uuid(device: Device) -> str | None:
     """The UUID, if it can be given without asking the driver."""
     return device._uuid or None

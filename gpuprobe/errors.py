@@ -39,6 +39,10 @@ class DeviceNotFoundError(GpuProbeError):
     """No device has this ordinal or UUID."""
 
 
+class WaitTimeoutError(GpuProbeError, TimeoutError):
+    """What was waited for did not happen in time."""
+
+
 NO_PERMISSION = 4
 _LIBRARY_NOT_FOUND = 12
 _UNKNOWN = 999

@@ -45,6 +45,11 @@ def wait_until(condition, timeout=20):
         time.sleep(0.002)
 
 
+def more_samples(sampler, count=2):
+    target = sampler.stats().samples + count
+    wait_until(lambda: sampler.stats().samples >= target)
+
+
 def references(simulation):
     """NVML references taken and not given back."""
     taken = simulation.calls("nvmlInit") + simulation.calls("nvmlInitWithFlags")

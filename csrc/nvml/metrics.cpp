@@ -1,7 +1,6 @@
 #include "nvml/metrics.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "nvml/readings.hpp"
 
@@ -51,6 +50,18 @@ const std::vector<Metric>& all_metrics() {
   return *metrics;
 }
 
+const Metric& metric_named(std::string_view name) {
+  const auto has_name = [&](const Metric& metric) { return metric.name == name; };
+  return *std::find_if(all_metrics().begin(), all_metrics().end(), has_name);
+}
+
+std::vector<const Metric*> metrics_with_ids(const std::vector<std::size_t>& ids) {
+  std::vector<const Metric*> metrics;
+  metrics.reserve(ids.size());
+  for (const std::size_t id : ids) metrics.push_back(&all_metrics().at(id));
+  return metrics;
+}
+
 bool read_metrics(Device& device, const std::vector<const Metric*>& metrics, double* values,
                   Status* statuses, std::size_t stride) {
   bool unified = false;
@@ -66,8 +77,7 @@ bool read_metrics(Device& device, const std::vector<const Metric*>& metrics, dou
     for (std::size_t i = 0; i < metrics.size(); ++i) {
       if (!shares_source(metrics[i])) continue;
       statuses[i * stride] = status;
-      values[i * stride] = ok(status) ? answer.values[metrics[i]->position]
-                                      : std::numeric_limits<double>::quiet_NaN();
+      values[i * stride] = ok(status) ? answer.values[metrics[i]->position] : kNoValue;
     }
   }
   return unified;

@@ -15,6 +15,8 @@ void register_records(py::module_& module);
 void register_device(py::module_& module);
 void register_ordinals(py::module_& module);
 void register_snapshot(py::module_& module);
+void register_sampler(py::module_& module);
+void register_latest(py::module_& module);
 void register_dropin(py::module_& module);
 
 // Owns the result of a call to CPython, or throws its error.

@@ -10,5 +10,7 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   register_device(module);
   register_ordinals(module);
   register_snapshot(module);
+  register_sampler(module);
+  register_latest(module);
   register_dropin(module);
 }

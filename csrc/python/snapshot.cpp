@@ -4,6 +4,7 @@
 #include "nvml/metrics.hpp"
 #include "python/device.hpp"
 #include "python/gil.hpp"
+#include "python/table.hpp"
 
 namespace gpuprobe::python {
 namespace {
@@ -14,22 +15,16 @@ py::tuple read_table(const py::tuple& devices, const std::vector<std::size_t>& m
                      const py::buffer& table) {
   std::vector<nvml::Device*> natives;
   for (const py::handle device : devices) natives.push_back(native_device(device).get());
-  std::vector<const nvml::Metric*> metrics;
-  metrics.reserve(metric_ids.size());
-  for (const std::size_t id : metric_ids) metrics.push_back(&nvml::all_metrics().at(id));
+  const std::vector<const nvml::Metric*> metrics = nvml::metrics_with_ids(metric_ids);
 
   const std::size_t width = natives.size();
   std::vector<nvml::Status> statuses(metrics.size() * width);
-  const py::buffer_info buffer = table.request(true);
-  if (!buffer.item_type_is_equivalent_to<double>() || !PyBuffer_IsContiguous(buffer.view(), 'C') ||
-      static_cast<std::size_t>(buffer.size) != statuses.size()) {
-    throw py::value_error("the table must be contiguous float64, shaped (metrics, devices)");
-  }
+  const Table cells(table, statuses.size());
 
   std::vector<std::size_t> unified;
   without_gil([&] {
     for (std::size_t column = 0; column < width && !metrics.empty(); ++column) {
-      double* values = static_cast<double*>(buffer.ptr) + column;
+      double* values = cells.data() + column;
       if (nvml::read_metrics(*natives[column], metrics, values, &statuses[column], width)) {
         unified.push_back(column);
       }

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
-from . import doctor, sim, table
+from . import doctor, plot, record, sim, table, wait, watch
 from ._options import add_simulate_option, driver_for
 
 
@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     add_simulate_option(parser)
     parser.set_defaults(run=table.run)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in (doctor, sim):
+    for command in (doctor, watch, record, plot, wait, sim):
         command.add_parser(commands)
     return parser
 
@@ -52,6 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, LibraryNotFoundError | DriverNotLoadedError):
             print("To try gpuprobe without a GPU, add --simulate.", file=sys.stderr)
         return 1
+    except ValueError as error:  # The library's word for a wrong argument.
+        print(f"gpuprobe: {error}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
     return status

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TypeAlias
@@ -26,6 +27,29 @@ def add_simulate_option(parser: argparse.ArgumentParser) -> None:
         default=argparse.SUPPRESS,
         help=f"simulate this machine: {', '.join(NODES)}",
     )
+
+
+def device_name(text: str) -> int | str:
+    return int(text) if re.fullmatch("-?[0-9]{1,9}", text) else text
+
+
+def add_sampling_options(parser: argparse.ArgumentParser, interval: float) -> None:
+    parser.add_argument(
+        "-i",
+        "--interval",
+        type=float,
+        default=interval,
+        metavar="SECONDS",
+        help=f"default: {interval}",
+    )
+    parser.add_argument(
+        "-d",
+        "--devices",
+        type=lambda text: [device_name(part.strip()) for part in text.split(",")],
+        metavar="LIST",
+        help="CUDA ordinals or UUIDs, with commas; default: the visible ones",
+    )
+    add_simulate_option(parser)
 
 
 @contextmanager

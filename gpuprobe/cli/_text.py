@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 
 from rich.console import Console
@@ -33,11 +34,15 @@ def plain(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
+def short_name(name: str | None) -> str:
+    return plain(name or "(no answer)").removeprefix("NVIDIA ")
+
+
 def number(value: float | None, unit: str = "") -> str:
-    return MISSING if value is None else f"{value:.0f}{unit}"
+    return MISSING if value is None or math.isnan(value) else f"{value:.0f}{unit}"
 
 
 def gibibytes(*sizes: float | None) -> str:
     """Such as `1.5 GiB`, or `1.5 / 80.0 GiB` for two sizes."""
-    known = [f"{size / 2**30:.1f}" for size in sizes if size is not None]
+    known = [f"{size / 2**30:.1f}" for size in sizes if size is not None and not math.isnan(size)]
     return " / ".join(known) + " GiB" if len(known) == len(sizes) else MISSING

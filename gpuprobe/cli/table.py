@@ -11,7 +11,7 @@ from rich.console import RenderableType
 
 from .. import _core
 from ._report import gather
-from ._text import MISSING, gibibytes, make_console, make_table, number, plain
+from ._text import MISSING, gibibytes, make_console, make_table, number, plain, short_name
 
 
 def run(options: argparse.Namespace) -> int:
@@ -36,7 +36,7 @@ def _render(report: dict[str, Any]) -> Iterator[RenderableType]:
     processes = make_table(">CUDA", ">NVML", ">PID", ">Memory", "Process")
     for row in rows:
         place = number(row["cuda_ordinal"]), number(row["nvml_index"])
-        name = plain(row["name"] or "(no answer)").removeprefix("NVIDIA ")
+        name = short_name(row["name"])
         gpus.add_row(
             *place,
             f"  {name[name.find('MIG') :]}" if row["parent"] and "MIG" in name else name,

@@ -1,0 +1,143 @@
+"""What a stretch of code cost the GPUs."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from ._lookup import started_torch_device
+from ._per_device import Selection
+from ._sampler import Sampler
+from ._summary import METRICS, Summary
+from .errors import GpuProbeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any, ParamSpec, TypeVar
+
+    from . import _core
+    from ._lookup import Devices
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
+
+
+class Measurement(Summary):
+    """A context manager and a decorator. Get one from `measure`; its results come at the end."""
+
+    def __init__(
+        self,
+        devices: Devices,
+        interval: float | Mapping[str, float] | None,
+        sampler: Sampler | None,
+        synchronize: bool,
+    ) -> None:
+        self._options = devices, interval, sampler, synchronize
+        self._open: tuple[_core.Window, Sampler, bool, Selection, float] | None = None
+
+    def __enter__(self) -> Measurement:
+        devices, interval, given, synchronize = self._options
+        if self._open:
+            raise GpuProbeError("This measurement is already open. Call measure() for each block.")
+        sampler = given or Sampler(METRICS, interval, devices=devices, capacity=1)
+        selection = sampler._selection
+        columns = [*range(len(sampler.devices))]
+        if given and devices is not None:
+            selection = Selection(devices)
+            columns = [sampler._selection.column(gpu) for gpu in selection.devices]
+
+        if synchronize:
+            _synchronize(selection)
+        is_ours = not sampler.running
+        if is_ours:
+            sampler.start()
+        # A sampler of our own reads both ends, so that a hung driver cannot hold the caller.
+        window = sampler._native.open_window(columns, not is_ours)
+        self._open = window, sampler, is_ours, selection, time.perf_counter()
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        assert self._open
+        (window, sampler, is_ours, selection, began), self._open = self._open, None
+        *_, synchronize = self._options
+        try:
+            if synchronize and not failure:  # After an error, CUDA may only raise another.
+                _synchronize(selection)
+        finally:
+            seconds = time.perf_counter() - began
+            if is_ours:
+                sampler._stop(1, sample_first=True)
+            window.close()
+            self._closed = window, selection, sampler.intervals, seconds
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Measures each call, keeps the last as the function's `.measurement`, and logs it."""
+        import functools
+        import inspect
+        import logging
+
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "A generator runs after its call returns. Use `with measure()` instead."
+            )
+
+        def publish(measurement: Measurement) -> None:
+            wrapper.measurement = measurement
+            self._closed = measurement._closed
+            logging.getLogger("gpuprobe").info(
+                "%s: %s", getattr(function, "__name__", function), measurement
+            )
+
+        def measured(*args: Any, **kwargs: Any) -> Any:
+            measurement = Measurement(*self._options)
+            try:
+                with measurement:
+                    return function(*args, **kwargs)
+            finally:
+                publish(measurement)
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            measurement = Measurement(*self._options)
+            try:
+                with measurement:
+                    return await function(*args, **kwargs)  # type: ignore[misc]
+            finally:
+                publish(measurement)
+
+        wrapper: Any = awaited if inspect.iscoroutinefunction(function) else measured
+        return functools.wraps(function)(wrapper)
+
+
+def measure(
+    devices: Devices = None,
+    interval: float | Mapping[str, float] | None = None,
+    *,
+    sampler: Sampler | None = None,
+    synchronize: bool = False,
+) -> Measurement:
+    """Measure memory, energy, power and utilisation over a `with` block or a function's calls.
+
+    Given a running `sampler`, it starts no thread and is cheap enough for every training step. With
+    `synchronize`, it waits for torch's CUDA work at both ends, if torch has started CUDA.
+    """
+    if callable(devices):
+        raise TypeError("As a decorator, measure needs its brackets: @gpuprobe.measure()")
+    if sampler is not None:
+        if not isinstance(sampler, Sampler):
+            raise TypeError(f"`sampler` is a gpuprobe.Sampler, not {sampler!r}.")
+        if interval is not None:
+            raise ValueError("The sampler has its own interval. Leave out one of the two.")
+    if hasattr(devices, "__next__"):  # A decorator needs them at every call.
+        devices = list(devices)  # type: ignore[arg-type]
+    return Measurement(devices, interval, sampler, synchronize)
+
+
+def _synchronize(selection: Selection) -> None:
+    if (current := started_torch_device()) is None:
+        return
+    cuda = sys.modules["torch.cuda"]
+    for ordinal in selection.columns:
+        # On a GPU that torch has not used, this would make a context and take memory.
+        if ordinal == current or cuda.memory_reserved(ordinal):
+            cuda.synchronize(ordinal)

@@ -1,0 +1,44 @@
+"""Sizes and durations, as people write them."""
+
+from __future__ import annotations
+
+from .visible import shorten
+
+_UNITS = {"": 1, "b": 1}
+for _power, _prefix in enumerate("kmgt", start=1):
+    _UNITS |= {_prefix: 1024**_power, f"{_prefix}ib": 1024**_power, f"{_prefix}b": 1000**_power}
+
+
+def is_number(value: object) -> bool:
+    return hasattr(value, "__float__") and not isinstance(value, bool | str | bytes)
+
+
+def check_seconds(name: str, value: float) -> float:
+    if not (is_number(value) and value >= 0):
+        raise ValueError(f"{name} is a number of seconds, 0 or more: not {value!r}.")
+    return float(value)
+
+
+def parse_size(size: float | str) -> int:
+    """Bytes, rounded up. In text, GiB and a bare G are powers of 1024, and GB one of 1000."""
+    if isinstance(size, str):
+        text = size.strip()
+        unit = text.lstrip("0123456789.")
+        whole, _, fraction = text[: len(text) - len(unit)].partition(".")
+        digits, scale = whole + fraction, _UNITS.get(unit.lstrip().lower())
+        if scale and digits.isdigit() and len(digits) <= 30 and unit.isascii():
+            return -(-int(digits) * scale // int(10 ** len(fraction)))
+    elif not is_number(size):
+        raise TypeError(f'A size is a number of bytes, or text such as "40GiB": not {size!r}.')
+    elif 0 <= size < 1e30:
+        return -int(-size // 1) if isinstance(size, float) else int(size)
+    shown = shorten(size) if isinstance(size, str) else repr(size)
+    raise ValueError(
+        f'A size is a number of bytes, 0 or more, or text such as "40GiB": not {shown}. '
+        "The units are B, KiB, MiB, GiB, TiB, kB, MB, GB and TB."
+    )
+
+
+def format_size(size: float) -> str:
+    scale, unit = (2**30, "GiB") if abs(size) >= 2**30 else (2**20, "MiB")
+    return f"{size / scale:.1f} {unit}"

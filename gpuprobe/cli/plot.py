@@ -1,0 +1,83 @@
+"""`gpuprobe plot`: draws a recording."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from pathlib import Path
+
+from ..errors import GpuProbeError
+from ._options import Commands
+from ._reading import Series, read_recording
+from ._recording import COLUMNS, TIME
+
+# By column: the axis's label, and the size of its unit.
+_PANELS = {
+    COLUMNS["memory_used"]: ("Memory used (GiB)", 2**30),
+    COLUMNS["gpu_util"]: ("Utilisation (%)", 1),
+    COLUMNS["power"]: ("Power (W)", 1),
+    COLUMNS["temperature"]: ("Temperature (°C)", 1),
+}
+
+
+def add_parser(commands: Commands) -> None:
+    about = "draw a file from `gpuprobe record`"
+    parser = commands.add_parser("plot", help=about, description=f"{about}.")
+    parser.add_argument("recording", type=Path, metavar="FILE")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="IMAGE",
+        help=".png, .svg or .pdf; default: FILE as .png",
+    )
+    parser.add_argument("-f", "--force", action="store_true", help="overwrite the image")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    series = read_recording(options.recording)
+    output = options.output or options.recording.with_suffix(".png")
+    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"{output} must end in .png, .svg or .pdf.")
+    if output.exists() and (not options.force or output.samefile(options.recording)):
+        raise GpuProbeError(f"{output} exists. Choose another name with -o, or add --force.")
+    try:
+        _draw(series, options.recording.name, output)
+    except OSError as error:
+        raise GpuProbeError(f"Cannot write {output}: {error.strerror}.") from None
+    print(f"Drew {sum(len(gpu[TIME]) for gpu in series.values())} rows in {output}")
+    return 0
+
+
+def _draw(series: Series, title: str, output: Path) -> None:
+    try:
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise GpuProbeError("Plotting needs matplotlib: pip install 'gpuprobe[plot]'") from None
+
+    filled = [
+        c for c in _PANELS if any(not math.isnan(v) for gpu in series.values() for v in gpu[c])
+    ]
+    if not filled:
+        raise GpuProbeError(f"There is no value to draw under {', '.join(_PANELS)}.")
+    legend_rows = math.ceil(len(series) / 2)
+    with rc_context({"text.parse_math": False}):  # Names are plain text.
+        figure = Figure(
+            figsize=(9, 1 + 1.5 * len(filled) + 0.2 * legend_rows), layout="constrained"
+        )
+        panels = figure.subplots(len(filled), sharex=True, squeeze=False)[:, 0]
+        for axes, column in zip(panels, filled, strict=True):
+            label, unit = _PANELS[column]
+            for gpu in series.values():
+                marker = "." if len(gpu[TIME]) < 20 else ""
+                axes.plot(
+                    gpu[TIME], [value / unit for value in gpu[column]], linewidth=1.2, marker=marker
+                )
+            axes.set(ylabel=label, ylim=(0, 1.08 * max(axes.dataLim.y1, 1e-3)))
+            axes.grid(alpha=0.3)
+        panels[0].set_title(title, loc="left")
+        panels[-1].set_xlabel("Seconds")
+        figure.legend(panels[0].lines, series, loc="outside lower center", ncols=2, frameon=False)
+        figure.savefig(output, dpi=110)
