@@ -16,11 +16,12 @@ from typing import Any
 import gpuprobe
 from gpuprobe import _core
 
-from . import dropin, probe, report, sampler
+from . import dropin, meeting, probe, report, sampler
 from .drivers import each_driver, has_gpu
 from .harness import Bench, Result
 
-SUITES = {"probe": probe, "dropin": dropin, "sampler": sampler}
+# Each has `run(bench, driver)`, `run_without_driver(bench)`, or both.
+SUITES = {"probe": probe, "dropin": dropin, "sampler": sampler, "meeting": meeting}
 
 
 def main() -> int:
@@ -39,7 +40,7 @@ def main() -> int:
         for name, suite in suites.items():
             results[name] += [
                 dataclasses.replace(result, driver=driver.label)
-                for result in suite.run(bench, driver)
+                for result in getattr(suite, "run", lambda *_: ())(bench, driver)
             ]
     charted = list(results.get("probe", ()))
     for name, suite in suites.items():

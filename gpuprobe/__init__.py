@@ -33,6 +33,7 @@ from .errors import (
     GpuLostError,
     GpuProbeError,
     LibraryNotFoundError,
+    MissingPackageError,
     NotSupportedError,
     WaitTimeoutError,
 )
@@ -53,6 +54,7 @@ __all__ = [
     "LibraryNotFoundError",
     "Measurement",
     "Memory",
+    "MissingPackageError",
     "NotSupportedError",
     "PerDevice",
     "Process",

@@ -43,6 +43,10 @@ class WaitTimeoutError(GpuProbeError, TimeoutError):
     """What was waited for did not happen in time."""
 
 
+class MissingPackageError(GpuProbeError, ImportError):
+    """An optional package is needed, and is not installed."""
+
+
 NO_PERMISSION = 4
 _LIBRARY_NOT_FOUND = 12
 _UNKNOWN = 999

@@ -32,11 +32,14 @@ class Gpu:
 
 
 class Entry:
-    """One item of the variable, and how it was read."""
+    """One item of the variable, and how it was read. `device` is None where it selects nothing."""
 
-    def __init__(self, text: str, verdict: str) -> None:
+    def __init__(
+        self, text: str, verdict: str, device: int | tuple[int, int] | str | None = None
+    ) -> None:
         self.text = text
         self.verdict = verdict
+        self.device = device
 
 
 class Translation:
@@ -115,10 +118,11 @@ def _choose(value: str, gpus: Sequence[Gpu], result: Translation) -> list[_Choic
         else:
             if all(choice.key != earlier.key for earlier in chosen):
                 chosen.append(choice)
-                result.entries.append(Entry(text, str(choice)))
+                result.entries.append(Entry(text, str(choice), choice.key))
                 continue
             verdict = f"names {choice} a second time, so CUDA shows no device at all"
             chosen = []
+            result.entries = [Entry(entry.text, entry.verdict) for entry in result.entries]
         result.entries.append(Entry(text, verdict))
         result.entries += [Entry(rest, "ignored") for rest in texts[position:]]
         result.problem = f"entry {position} ({shorten(text)}) {verdict}"

@@ -9,6 +9,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[1]
 GIB = 1 << 30
 VISIBLE_CASES = json.loads((ROOT / "tests/cases/visible-devices.json").read_text())
@@ -54,3 +56,8 @@ def references(simulation):
     """NVML references taken and not given back."""
     taken = simulation.calls("nvmlInit") + simulation.calls("nvmlInitWithFlags")
     return taken - simulation.calls("nvmlShutdown")
+
+
+def unavailable(what):
+    """Skips the test; but .ci/run installs everything, and there a skip would hide a fault."""
+    (pytest.fail if os.environ.get("GPUPROBE_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")

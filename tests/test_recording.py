@@ -125,7 +125,7 @@ def test_plot(tmp_path):
     assert path.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
     assert "--force" in cli("plot", path, status=1).stderr
     cli("plot", path, "--force")
-    (tmp_path / "matplotlib.py").write_text("raise ImportError")
+    (tmp_path / "matplotlib.py").write_text("raise ModuleNotFoundError(name=__name__)")
     without = cli("plot", path, "-f", env={"PYTHONPATH": str(tmp_path)}, status=1)
     assert "gpuprobe[plot]" in without.stderr
 

@@ -12,7 +12,13 @@
 namespace gpuprobe::sim {
 namespace {
 
-enum Result { kSuccess = 0, kInvalidValue = 1, kNoDevice = 100, kInvalidDevice = 101 };
+enum Result {
+  kSuccess = 0,
+  kInvalidValue = 1,
+  kNotInitialized = 3,
+  kNoDevice = 100,
+  kInvalidDevice = 101
+};
 
 struct Device {
   const Gpu* gpu;
@@ -120,6 +126,7 @@ int cuInit(unsigned) {
 }
 
 int cuDeviceGetCount(int* count) {
+  if (visible.empty()) return kNotInitialized;  // cuInit has not succeeded.
   if (!count) return kInvalidValue;
   *count = static_cast<int>(visible.size());
   return kSuccess;

@@ -6,6 +6,7 @@ import argparse
 import math
 from pathlib import Path
 
+from .._optional import require
 from ..errors import GpuProbeError
 from ._options import Commands
 from ._reading import Series, read_recording
@@ -51,11 +52,9 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _draw(series: Series, title: str, output: Path) -> None:
-    try:
-        from matplotlib import rc_context
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise GpuProbeError("Plotting needs matplotlib: pip install 'gpuprobe[plot]'") from None
+    require("matplotlib", "Plotting")
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
 
     filled = [
         c for c in _PANELS if any(not math.isnan(v) for gpu in series.values() for v in gpu[c])

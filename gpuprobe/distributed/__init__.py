@@ -1,0 +1,16 @@
+"""Giving each worker of a distributed job its own GPUs. See docs/distributed.md."""
+
+from ._group import reveal_pg_identity, wait_for_group
+from ._info import gather_gpu_info, get_gpu_info, set_cuda_device
+from ._isolate import isolate_cuda_device
+from ._launcher import is_running_with_torchrun
+
+__all__ = [
+    "gather_gpu_info",
+    "get_gpu_info",
+    "is_running_with_torchrun",
+    "isolate_cuda_device",
+    "reveal_pg_identity",
+    "set_cuda_device",
+    "wait_for_group",
+]

@@ -1,0 +1,43 @@
+"""Ranks for a global process group, from worker indices that may have gaps."""
+
+from __future__ import annotations
+
+from .._quantities import check_seconds
+from ._meeting import Attendance, check_count
+from ._store import StoreLike, open_room
+
+# By experiment and trial, then by index: those announced by this process and not yet waited for.
+_announced: dict[tuple[str, str], dict[int, Attendance]] = {}
+
+
+def reveal_pg_identity(
+    expr_name: str, trial_name: str, worker_index: int, *, store: StoreLike = None
+) -> None:
+    """Announce this worker to the trial's global group. It does not wait."""
+    index = check_count("worker_index", worker_index, 0)
+    room = open_room(store, "group", expr_name, trial_name)
+    ours = _announced.setdefault((expr_name, trial_name), {})
+    if index not in ours:
+        ours[index] = Attendance(room, index)
+
+
+def wait_for_group(
+    expr_name: str,
+    trial_name: str,
+    worker_index: int,
+    world_size: int,
+    *,
+    timeout: float = 300,
+    store: StoreLike = None,
+) -> tuple[int, int]:
+    """Wait until `world_size` workers are announced. Every process that announces one must call it.
+
+    Returns this worker's place among the sorted indices, and the world size.
+    """
+    size, timeout = check_count("world_size", world_size, 1), check_seconds("timeout", timeout)
+    if worker_index not in _announced.get((expr_name, trial_name), ()):
+        reveal_pg_identity(expr_name, trial_name, worker_index, store=store)
+    ours = _announced[expr_name, trial_name]
+    earliest = min(attendance.ticket for attendance in ours.values())
+    members = ours.pop(worker_index).wait(size, timeout, since=earliest)
+    return [member["number"] for member in members].index(worker_index), len(members)

@@ -1,0 +1,132 @@
+"""Narrowing CUDA_VISIBLE_DEVICES to one worker's GPUs."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import json
+import logging
+import os
+
+from .._lookup import started_torch_device
+from .._quantities import check_seconds
+from ..errors import GpuProbeError
+from ._launcher import SLURM, host_name, number, read_launch
+from ._meeting import Attendance, check_count
+from ._shares import Pool, read_pool, share_of
+from ._store import StoreLike, open_room
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+ISOLATED = "GPU_DEVICES_ISOLATED"
+# Who was isolated, to what. A child that is the same worker keeps the share; a new one splits it.
+_RECEIPT = "GPUPROBE_ISOLATED_AS"
+
+
+def isolate_cuda_device(
+    worker_type: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    experiment_name: str | None = None,
+    trial_name: str | None = None,
+    *,
+    timeout: float = 300,
+    store: StoreLike = None,
+    allow_sharing: bool | None = None,
+    first_only: bool = False,
+) -> list[str]:
+    """Narrow CUDA_VISIBLE_DEVICES to this worker's share of its node, and return its entries.
+
+    With no arguments it goes by the launcher. With all five, the workers of that type meet in
+    `store`, or in the directory GPUPROBE_RENDEZVOUS. `allow_sharing` deals out GPUs that do not
+    divide evenly, one to each worker in turn. `first_only` keeps only the first GPU of a share.
+    """
+    timeout = check_seconds("timeout", timeout)
+    given = [worker_type, rank, world_size, experiment_name, trial_name]
+    meets = any(argument is not None for argument in given)
+    if meets and (None in given):
+        raise TypeError(
+            "Give all of worker_type, rank, world_size, experiment_name and trial_name, or none."
+        )
+    worker = str(given if meets else read_launch())
+
+    receipt = _read_receipt()
+    current = os.environ.get(_VISIBLE)
+    if receipt.get("worker") == worker:
+        return current.split(",") if current else []
+    is_settled = receipt.get("pid") == os.getpid()
+
+    pool = read_pool()
+    if pool.entries and not is_settled and _has_cuda_started():
+        raise GpuProbeError(
+            "CUDA has started in this process, and will not read CUDA_VISIBLE_DEVICES again. Call "
+            "isolate_cuda_device before any use of CUDA, torch.cuda.is_available() included."
+        )
+    if meets:
+        names = (str(worker_type), str(experiment_name), str(trial_name))
+        position, workers = _place_by_meeting(pool, names, rank, world_size, store, timeout)
+    else:
+        position, workers = _place_by_launcher(pool) if pool.entries else (0, 1)
+    if not pool.entries:
+        return []
+
+    share = pool.entries
+    if not is_settled:
+        sharing = os.environ.get("REAL_MODE") == "LOCAL" if allow_sharing is None else allow_sharing
+        share = share_of(pool.entries, position, workers, sharing)[: 1 if first_only else None]
+        os.environ[_VISIBLE] = ",".join(share)
+    os.environ[ISOLATED] = "1"
+    os.environ[_RECEIPT] = json.dumps(
+        {"worker": worker, "pid": os.getpid(), "share": os.environ.get(_VISIBLE)}
+    )
+    logging.getLogger("gpuprobe").info("Isolated to %s=%s", _VISIBLE, ",".join(share))
+    return share
+
+
+def _read_receipt() -> dict[str, object]:
+    """Empty unless an earlier isolation still holds."""
+    if os.environ.get(ISOLATED) != "1":
+        return {}
+    if _RECEIPT not in os.environ:  # Another tool has done it.
+        return {"pid": os.getpid()}
+    receipt: dict[str, object] = json.loads(os.environ[_RECEIPT])
+    return receipt if receipt["share"] == os.environ.get(_VISIBLE) else {}
+
+
+def _has_cuda_started() -> bool:
+    if started_torch_device() is not None:
+        return True
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except (OSError, AttributeError):  # Nobody has loaded it, or this is Windows.
+        return False
+    return bool(cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)  # It fails before cuInit.
+
+
+def _place_by_launcher(pool: Pool) -> tuple[int, int]:
+    launch = read_launch()
+    if launch.launcher == SLURM and len(pool.entries) < number("SLURM_GPUS_ON_NODE"):
+        return 0, 1  # Slurm has split the node already.
+    if launch.local_size is None:
+        raise GpuProbeError(
+            "The launcher does not say how many workers this node has. Set LOCAL_RANK and "
+            "LOCAL_WORLD_SIZE, or call isolate_cuda_device with its five arguments."
+        )
+    return launch.local_rank, launch.local_size
+
+
+def _place_by_meeting(
+    pool: Pool,
+    names: tuple[str, ...],
+    rank: int | None,
+    world_size: int | None,
+    store: StoreLike,
+    timeout: float,
+) -> tuple[int, int]:
+    rank, size = check_count("rank", rank, 0), check_count("world_size", world_size, 1)
+    if rank >= size:
+        raise ValueError(f"rank must be below world_size, which is {size}: not {rank}.")
+    where = hashlib.sha256(json.dumps([host_name(), pool.identities]).encode()).hexdigest()[:16]
+    attendance = Attendance(open_room(store, "isolate", *names), rank, where=where, size=size)
+    members = attendance.wait(size, timeout, ranks=range(size))
+    neighbours = [member["number"] for member in members if member["where"] == where]
+    return neighbours.index(rank), len(neighbours)

@@ -1,0 +1,73 @@
+"""The GPUs that a node's workers have between them, and each worker's part."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import re
+from dataclasses import dataclass, field
+
+from .. import visible
+from .._device import known_uuid
+from .._topology import inventory
+from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
+
+
+@dataclass
+class Pool:
+    """`entries` are for CUDA_VISIBLE_DEVICES. `identities` tell GPUs apart across containers."""
+
+    entries: list[str] = field(default_factory=list)
+    identities: list[str] = field(default_factory=list)
+
+
+def read_pool() -> Pool:
+    value = os.environ.get("CUDA_VISIBLE_DEVICES")
+    # Slurm sets the variable for every job that has GPUs. Those on the node are other people's.
+    if value == "" or (value is None and "SLURM_JOB_ID" in os.environ):
+        return Pool()
+    try:
+        machine = inventory()
+    except (LibraryNotFoundError, DriverNotLoadedError):
+        texts = (text.strip() for text in (value or "").split(","))
+        entries = list(itertools.takewhile(re.compile(r"\d+$|GPU-|MIG-").match, texts))
+        return Pool(entries, entries)
+
+    gpus = machine.in_cuda_order(value, os.environ.get("CUDA_DEVICE_ORDER"))
+    if value is None:
+        value = ",".join(map(str, range(len(gpus))))
+    # Not the devices that CUDA shows: it hides MIG slices from one process that several can use.
+    translation = visible.translate(value, gpus, machine.driver_major)
+    chosen = {
+        entry.device: entry.text.strip()
+        for entry in translation.entries
+        if entry.device is not None
+    }
+    if len(chosen) < len(translation.entries):
+        logging.getLogger("gpuprobe").warning("CUDA_VISIBLE_DEVICES: %s.", translation.problem)
+
+    slices = {gpu.index: gpu.slices for gpu in gpus if gpu.slices is not None}
+    identities = []
+    for place, text in chosen.items():
+        if isinstance(place, int) and place in slices:
+            identities += [part.uuid for part in slices[place]]
+        else:
+            identities.append(
+                text if isinstance(place, str) else known_uuid(machine.by_place[place]) or text
+            )
+    has_mig_parent = any(place in slices for place in chosen)
+    return Pool(identities if has_mig_parent else list(chosen.values()), identities)
+
+
+def share_of(entries: list[str], position: int, workers: int, allow_sharing: bool) -> list[str]:
+    each, rest = divmod(len(entries), workers)
+    if not rest:
+        return entries[position * each : (position + 1) * each]
+    if len(entries) == 1 or allow_sharing:
+        return [entries[position % len(entries)]]
+    raise GpuProbeError(
+        f"{len(entries)} GPUs ({','.join(entries)}) cannot be split evenly among {workers} workers "
+        "on this node. Change one of the numbers, or deal them out in turn with allow_sharing=True "
+        "or REAL_MODE=LOCAL."
+    )

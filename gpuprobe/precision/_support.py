@@ -1,0 +1,32 @@
+"""What the visible GPUs can do. NVML is asked, since torch would start CUDA and count emulation."""
+
+from __future__ import annotations
+
+import torch
+
+from .._lookup import device_count, devices
+from ._presets import MixedPrecisionSettings
+
+
+def _least_major_version() -> int:
+    return min(gpu.compute_capability[0] for gpu in devices()) if device_count() else 0
+
+
+def has_bfloat_support() -> bool:
+    """Whether every visible GPU has native bf16, and torch has CUDA and NCCL 2.10 or later."""
+    return bool(
+        torch.version.cuda
+        and torch.distributed.is_available()
+        and torch.distributed.is_nccl_available()
+        and torch.cuda.nccl.version() >= (2, 10)  # type: ignore[no-untyped-call]
+        and _least_major_version() >= 8
+    )
+
+
+def recommend_precision() -> MixedPrecisionSettings:
+    """bf16 with fp32 reduction where it can be had; else fp16 on tensor cores; else no mixing."""
+    if has_bfloat_support():
+        return MixedPrecisionSettings.MIXED_PRECISION_MEGATRON
+    if torch.version.cuda and _least_major_version() >= 7:
+        return MixedPrecisionSettings.FP_16
+    return MixedPrecisionSettings.NO_MIXED_PRECISION

@@ -1,0 +1,95 @@
+"""The presets, on real FSDP."""
+
+import json
+import pickle
+from pathlib import Path
+
+import pydantic
+import pytest
+import torch
+
+from gpuprobe import precision, sim
+from gpuprobe.precision import FSDP2MixedPrecisionSettings, MixedPrecisionSettings, PyTorchDtypes
+
+HALF, BRAIN, FULL = "float16", "bfloat16", "float32"
+PRESETS = {
+    "FP_16": ("fpSixteen", HALF, HALF, HALF),
+    "BF_16": ("bfSixteen", BRAIN, BRAIN, BRAIN),
+    "BF_16_WORKING": ("bfSixteen_working", FULL, BRAIN, BRAIN),
+    "MIXED_PRECISION_MEGATRON": ("megatron_strategy", BRAIN, FULL, FULL),
+    "FP_32": ("fpThirtytwo", FULL, FULL, FULL),
+    "NO_MIXED_PRECISION": ("no_mixed_precision", FULL, FULL, FULL),
+}
+
+
+def test_real_steps_use_the_dtypes(torchrun):
+    used = json.loads(torchrun(2, Path(__file__).with_name("fsdp_step.py")).stdout)
+    assert used == {name: [dtypes, [*dtypes[:2], FULL]] for name, (_, *dtypes) in PRESETS.items()}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_way_to_a_preset(name):
+    member, other_name = MixedPrecisionSettings[name], PRESETS[name][0]
+    assert getattr(precision, other_name) is member.value
+    for key in (name, name.lower(), other_name, member, member.value):
+        assert MixedPrecisionSettings(key) is member
+    assert pickle.loads(pickle.dumps(member)) is member
+    assert member.needs_grad_scaler is (name == "FP_16")
+
+
+def test_spellings_and_mistakes():
+    assert MixedPrecisionSettings.NO_MIXED_PRECISION.value is None
+    assert MixedPrecisionSettings.MIXED_PRECISION_MEGATRON.value.buffer_dtype is None
+    for kind in (PyTorchDtypes, MixedPrecisionSettings):
+        for key in (
+            "bf16",
+            "bfloat16",
+            "torch.bfloat16",
+            "BF-16",
+            torch.bfloat16,
+            PyTorchDtypes.BF_16,
+        ):
+            assert kind(key) is kind.BF_16
+        assert (kind("half"), kind("float32")) == (kind.FP_16, kind.FP_32)
+        for key in ("fp8", 16, torch.int8, []):
+            with pytest.raises(ValueError, match=r"Choose from: FP_16, .*BF_16"):
+                kind(key)
+
+
+def test_the_pydantic_model():
+    settings = FSDP2MixedPrecisionSettings(param_dtype="bf16", reduce_dtype=torch.float32)
+    assert settings == FSDP2MixedPrecisionSettings(PyTorchDtypes.BF_16, "FP_32")
+    assert settings.model_dump_json() == '{"param_dtype":"BF_16","reduce_dtype":"FP_32"}'
+    assert FSDP2MixedPrecisionSettings.model_validate_json(settings.model_dump_json()) == settings
+    assert FSDP2MixedPrecisionSettings.model_validate(settings.model_dump()) == settings
+    assert settings.fsdp2_policy == MixedPrecisionSettings.MIXED_PRECISION_MEGATRON.fsdp2_policy
+    assert settings.model_json_schema()["properties"]["param_dtype"]["enum"] == [
+        "FP_16",
+        "FP_32",
+        "BF_16",
+    ]
+    with pytest.raises(pydantic.ValidationError, match="Choose from"):
+        FSDP2MixedPrecisionSettings("int8", "fp32")
+
+
+@pytest.mark.parametrize(
+    ("cards", "cuda", "nccl", "expected"),
+    [
+        (["H100"], "13.0", (2, 10, 0), "MIXED_PRECISION_MEGATRON"),
+        (["A100"], "13.0", (2, 9, 9), "FP_16"),
+        (["A100", "T4"], "13.0", (2, 27, 0), "FP_16"),
+        (["V100"], "12.4", (2, 27, 0), "FP_16"),
+        (["GTX 1080 Ti"], "12.4", (2, 27, 0), "NO_MIXED_PRECISION"),
+        ([], "13.0", (2, 27, 0), "NO_MIXED_PRECISION"),
+        (["H100"], None, (2, 27, 0), "NO_MIXED_PRECISION"),
+    ],
+)
+def test_support_and_advice(monkeypatch, cards, cuda, nccl, expected):
+    # A CPU build has to be told that it is a CUDA build. Starting CUDA on it would raise.
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
+    monkeypatch.setattr(torch.cuda.nccl, "version", lambda: nccl)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with sim.Simulation(sim.Node([sim.GpuSpec(sim.CARDS[card]) for card in cards])):
+        assert precision.has_bfloat_support() is ("MEGATRON" in expected)
+        assert precision.recommend_precision().name == expected
