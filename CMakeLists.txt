@@ -3,6 +3,7 @@ project(gpuprobe LANGUAGES CXX)
 
 option(GPUPROBE_LINK_NVML "Link libnvidia-ml at build time instead of opening it at first use" OFF)
 option(GPUPROBE_WERROR "Treat compiler warnings as errors" OFF)
+set(GPUPROBE_SANITIZE "" CACHE STRING "The value for -fsanitize, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,13 +21,17 @@ else()
                       $<$<BOOL:${GPUPROBE_WERROR}>:-Werror>)
 endif()
 
+if(GPUPROBE_SANITIZE)
+  add_compile_options(-fsanitize=${GPUPROBE_SANITIZE} -fno-sanitize-recover=all -O1)
+  add_link_options(-fsanitize=${GPUPROBE_SANITIZE})
+endif()
+
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 3.0 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 pybind11_add_module(_core
   csrc/nvml/device.cpp
-  csrc/nvml/host_$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp
   csrc/nvml/inventory.cpp
   csrc/nvml/library.cpp
   csrc/nvml/metrics.cpp
@@ -36,6 +41,7 @@ pybind11_add_module(_core
   csrc/nvml/seat.cpp
   csrc/nvml/session.cpp
   csrc/nvml/window.cpp
+  csrc/nvml/host_$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp
   csrc/python/device.cpp
   csrc/python/dropin.cpp
   csrc/python/errors.cpp

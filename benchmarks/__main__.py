@@ -16,12 +16,18 @@ from typing import Any
 import gpuprobe
 from gpuprobe import _core
 
-from . import dropin, meeting, probe, report, sampler
+from . import dropin, meeting, probe, report, sampler, threads
 from .drivers import each_driver, has_gpu
 from .harness import Bench, Result
 
 # Each has `run(bench, driver)`, `run_without_driver(bench)`, or both.
-SUITES = {"probe": probe, "dropin": dropin, "sampler": sampler, "meeting": meeting}
+SUITES = {
+    "probe": probe,
+    "dropin": dropin,
+    "sampler": sampler,
+    "meeting": meeting,
+    "threads": threads,
+}
 
 
 def main() -> int:
@@ -49,6 +55,7 @@ def main() -> int:
             for result in getattr(suite, "run_without_driver", lambda _: ())(bench)
         ]
 
+    results = {name: each for name, each in results.items() if each}
     text = "".join(f"- {key}: {value}\n" for key, value in machine.items())
     text += "".join(f"\n## {name}\n\n{report.markdown(each)}" for name, each in results.items())
     print(text)
@@ -72,7 +79,7 @@ def _describe_machine() -> dict[str, Any]:
     packages = ("gpuprobe", "nvidia-ml-py", "cuda-bindings", "nvitop")
     return {
         "CPU": f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores",
-        "Python": platform.python_version(),
+        "Python": platform.python_version() + ", free-threaded" * threads.is_free_threaded(),
         "GPUs": f"{gpuprobe.device_count()} x {gpuprobe.device(0).name}",
         "Driver version": _core.driver_version(),
         "Packages": ", ".join(

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import statistics
-import subprocess
-import tempfile
 import timeit
 from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import pynvml
 
@@ -19,7 +13,7 @@ import gpuprobe.pynvml as dropin
 
 from .drivers import INSTANT, Driver
 from .harness import OURS, PYNVML, Bench, Result
-from .nvml_cases import CASES, ONLINE, usual_arguments
+from .nvml_cases import ONLINE, Unanimous, first_arguments
 
 _WITH_TARGETS = [
     "GetMemoryInfo(handle).free",
@@ -70,28 +64,8 @@ def run_without_driver(bench: Bench) -> Iterator[Result]:
     yield bench.time_imports("import gpuprobe.pynvml", modules).expect(PYNVML, _NO_SLOWER)
 
 
-class _Unanimous:
-    """A library whose every function does nothing, and returns one status."""
-
-    def __init__(self, status: int) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            path, source = Path(folder, "answer.so"), f"int answer() {{ return {status}; }}"
-            subprocess.run(
-                ["cc", "-shared", "-O2", "-xc", "-", "-o", path], input=source.encode(), check=True
-            )
-            self._library = ctypes.CDLL(str(path))
-
-    def __getattr__(self, symbol: str) -> Any:
-        return self._library["answer"]
-
-
 def _least_gain(bench: Bench, title: str, status: int) -> Result:
-    library = _Unanimous(status)
-    with ExitStack() as patches:
-        for module in (dropin, pynvml):
-            names = {"nvmlLib": library, "_nvmlGetFunctionPointer_cache": {}}
-            patches.enter_context(mock.patch.dict(vars(module), names))
-        patches.enter_context(mock.patch("gpuprobe.pynvml._driver._references", [None] * 100_000))
+    with Unanimous(status).behind(dropin, pynvml):
         results = [
             _compare(bench, name) for name in ONLINE if not (status and name in _NO_ERROR_PATH)
         ]
@@ -111,6 +85,5 @@ def _compare(bench: Bench, name: str) -> Result:
 
 
 def _timer(module: Any, name: str) -> timeit.Timer:
-    arguments = CASES[name][0](module) if name in CASES else usual_arguments(module, name)
-    names = {"function": getattr(module, name), "arguments": arguments}
+    names = {"function": getattr(module, name), "arguments": first_arguments(module, name)}
     return timeit.Timer("try: function(*arguments)\nexcept Exception: pass", globals=names)

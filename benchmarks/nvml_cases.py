@@ -1,4 +1,4 @@
-"""Arguments for every function of pynvml. The differential test uses them too.
+"""Arguments for every function of pynvml, and a library to call them on. Tests use these too.
 
 They include the setters', so they are only for libraries that have no GPU behind them.
 """
@@ -8,8 +8,13 @@ from __future__ import annotations
 import ctypes
 import inspect
 import re
-from collections.abc import Callable
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pynvml
 
@@ -78,6 +83,10 @@ def usual_arguments(module: Any, name: str, with_buffers: bool = False) -> list[
     ]
 
 
+def first_arguments(module: Any, name: str) -> list[Any]:
+    return CASES[name][0](module) if name in CASES else usual_arguments(module, name)
+
+
 def _argument(module: Any, annotation: str, number: int) -> Any:
     if annotation == "Any":  # A reference: to a count of 8, or to room for any struct or array.
         return (ctypes.c_uint * 50_000)(8)
@@ -91,3 +100,28 @@ def _argument(module: Any, annotation: str, number: int) -> Any:
         if field_type is ctypes.c_uint and not re.search("(?i)count|size|num", field):
             setattr(struct, field, 1)
     return struct
+
+
+class Unanimous:
+    """A library whose every function does nothing, and returns one status."""
+
+    def __init__(self, status: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path, source = Path(folder, "answer.so"), f"int answer() {{ return {status}; }}"
+            command = ["env", "-uLD_PRELOAD", "cc", "-shared", "-O2", "-xc", "-", "-o", str(path)]
+            subprocess.run(command, input=source.encode(), check=True)
+            self._library = ctypes.CDLL(str(path))
+
+    def __getattr__(self, symbol: str) -> Any:
+        return self._library["answer"]
+
+    @contextmanager
+    def behind(self, *modules: Any) -> Iterator[None]:
+        """Makes it the only library that these modules can call."""
+        with ExitStack() as patches:
+            for module in modules:
+                names = {"nvmlLib": self, "_nvmlGetFunctionPointer_cache": {}}
+                patches.enter_context(mock.patch.dict(vars(module), names))
+            references = "gpuprobe.pynvml._driver._references"
+            patches.enter_context(mock.patch(references, [None] * 100_000))
+            yield

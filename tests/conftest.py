@@ -1,7 +1,10 @@
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT
+
+from gpuprobe import _core
 
 # Last, so that tools/ can be imported while gpuprobe stays the installed one.
 sys.path.append(str(ROOT))
@@ -11,6 +14,17 @@ pytest_plugins = ["pytester"]
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+    parser.addoption("--sanitized", action="store_true", help="the core is built with a sanitizer")
+
+
+def pytest_configure(config):
+    if config.getoption("--sanitized") and b"san_init" not in Path(_core.__file__).read_bytes():
+        raise pytest.UsageError(f"{_core.__file__} was not built with a sanitizer")
+
+
+@pytest.fixture
+def sanitized(request):
+    return request.config.getoption("--sanitized")
 
 
 @pytest.fixture

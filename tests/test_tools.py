@@ -48,3 +48,8 @@ def test_hardware_check_passes_and_only_reads(gpu_sim, tmp_path):
     assert "Driver: real" not in text
     reading = re.compile(r"nvml((Device|System)(Get|Is)|Init|Shutdown)")
     assert [name for name in gpu_sim.call_counts() if not reading.match(name)] == []
+
+
+def test_the_soak_command(gpu_sim):
+    output = run(sys.executable, ROOT / "tools/soak.py", "--calls", 500_000).stdout
+    assert re.search(r"500,\d{3} calls", output)

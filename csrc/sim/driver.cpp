@@ -115,6 +115,11 @@ std::string_view view(const Text& text) { return {text, strnlen(text, kTextSize)
 
 Status copy_text(std::string_view text, char* buffer, unsigned size) {
   if (!buffer) return NVML_ERROR_INVALID_ARGUMENT;
+  if (current.load()->quirk == kUnterminatedText) {
+    std::memset(buffer, 'x', size);
+    text.copy(buffer, size);
+    return NVML_SUCCESS;
+  }
   if (text.size() >= size) return NVML_ERROR_INSUFFICIENT_SIZE;
   buffer[text.copy(buffer, text.size())] = '\0';
   return NVML_SUCCESS;

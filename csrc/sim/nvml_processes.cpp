@@ -49,6 +49,14 @@ Status list(Call call, Kind kind, nvmlDevice_t device, unsigned* count, Record* 
     node.process_count += arriving;
 
   const unsigned capacity = *count;
+  if (node.quirk == kGrowingCounts) {
+    *count = capacity + 1;
+    return NVML_ERROR_INSUFFICIENT_SIZE;
+  }
+  if (node.quirk == kAbsurdCounts) {
+    *count = kAbsurd;
+    return kind == kCompute ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+  }
   *count = static_cast<unsigned>(found.size());
   if (*count > capacity) return NVML_ERROR_INSUFFICIENT_SIZE;
   if (!records && !found.empty()) return NVML_ERROR_INVALID_ARGUMENT;

@@ -16,7 +16,9 @@ Status answer_for_node(Call call, Result* result, Value&& value) {
 }
 
 std::int64_t cuda_version(const Node& node) { return node.cuda_version; }
-std::int64_t gpu_count(const Node& node) { return node.gpu_count; }
+std::int64_t gpu_count(const Node& node) {
+  return node.quirk == kAbsurdCounts ? kAbsurd : node.gpu_count.load();
+}
 
 }  // namespace
 

@@ -30,6 +30,10 @@ using Text = char[kTextSize];
 using Faults = std::atomic<std::int32_t>[kMostCalls];
 constexpr std::int32_t kHang = -1;
 
+// Ways to break nvml.h's promises. gpuprobe/sim/_machine.py lists them in the same order.
+enum Quirk { kNone, kUnterminatedText, kGrowingCounts, kAbsurdCounts };
+constexpr std::int64_t kAbsurd = 0xFFFFFFF0;
+
 // What a GPU and a MIG slice have in common.
 struct Part {
   Text uuid;  // Empty in a free MIG slot.
@@ -86,6 +90,7 @@ struct Node {
   Number process_count;
   Number processes_to_come;  // Entries past process_count, which join after the next list call.
   Number counting;           // Whether `calls` is kept. It costs a benchmark a few nanoseconds.
+  Number quirk;
   Number calls[kMostCalls];
   Number latency_ns[kMostCalls];
   Faults faults;

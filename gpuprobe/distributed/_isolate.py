@@ -7,6 +7,8 @@ import hashlib
 import json
 import logging
 import os
+import re
+from pathlib import Path
 
 from .._lookup import started_torch_device
 from .._quantities import check_seconds
@@ -95,11 +97,13 @@ def _read_receipt() -> dict[str, object]:
 def _has_cuda_started() -> bool:
     if started_torch_device() is not None:
         return True
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-    except (OSError, AttributeError):  # Nobody has loaded it, or this is Windows.
+    # Not dlopen's RTLD_NOLOAD, with which glibc leaks at every miss.
+    maps = Path("/proc/self/maps")
+    loaded = maps.exists() and re.search(rb"/.*/libcuda\.so[.\d]*$", maps.read_bytes(), re.M)
+    if not loaded:
         return False
-    return bool(cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)  # It fails before cuInit.
+    count_devices = ctypes.CDLL(os.fsdecode(loaded[0])).cuDeviceGetCount
+    return bool(count_devices(ctypes.byref(ctypes.c_int())) == 0)  # It fails before cuInit.
 
 
 def _place_by_launcher(pool: Pool) -> tuple[int, int]:

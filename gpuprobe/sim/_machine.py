@@ -15,6 +15,8 @@ from ._faults import Faulty
 from ._libraries import function_indices, function_names
 from .nodes import SliceSpec
 
+_QUIRKS = (None, "unterminated_text", "growing_counts", "absurd_counts")
+
 
 def _check_amount(name: str, value: float) -> None:
     if not 0 <= value < 1 << 62:
@@ -183,6 +185,12 @@ class Machine(Faulty):
         _check_amount("A latency", seconds)
         for index in function_indices(function):
             self._node.latency_ns[index] = round(seconds * 1e9)
+
+    def misbehave(self, quirk: str | None) -> None:
+        """Break one of nvml.h's promises, or with None keep them all again."""
+        if quirk not in _QUIRKS:
+            raise ValueError(f"There is no quirk {quirk!r}. Choose from: {_QUIRKS}.")
+        self._node.quirk = _QUIRKS.index(quirk)
 
     def calls(self, function: str | None = None) -> int:
         """How often the function has been called, by all processes together."""

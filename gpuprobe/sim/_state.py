@@ -50,7 +50,7 @@ class Node(Structure):
     _fields_ = (
         *_numbers("ended"),
         ("driver_version", Text),
-        *_numbers("cuda_version gpu_count process_count processes_to_come counting"),
+        *_numbers("cuda_version gpu_count process_count processes_to_come counting quirk"),
         ("calls", c_int64 * MOST_CALLS),
         ("latency_ns", c_int64 * MOST_CALLS),
         ("faults", Faults),

@@ -178,6 +178,15 @@ def test_a_lost_gpu_keeps_its_place_and_can_come_back(gpu_sim, visible, by_uuid)
     )
 
 
+@pytest.mark.gpu_sim(sim.Node([sim.GpuSpec(sim.CARDS["H100"], minor=minor) for minor in (3, 7)]))
+def test_a_container_is_not_renumbered_again(gpu_sim, visible, monkeypatch):
+    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", "3,7")
+    visible("1")
+    assert (gpuprobe.device_count(), gpuprobe.get_device_uuid(0)) == (1, gpu_sim.gpus[1].uuid)
+    visible("3")
+    assert gpuprobe.device_count() == 0
+
+
 def test_an_unlisted_code_is_kept_with_the_drivers_text(gpu_sim):
     gpu_sim.fail("nvmlDeviceGetPowerUsage", 4242)
     with pytest.raises(

@@ -128,7 +128,7 @@ def test_sick_gpus(gpu_sim):
 
 
 def test_it_synchronises_only_gpus_that_torch_uses(gpu_sim, monkeypatch):
-    import torch
+    torch = pytest.importorskip("torch")
 
     synchronised = []
     monkeypatch.setattr(torch.cuda, "synchronize", synchronised.append)

@@ -131,5 +131,8 @@ def test_import_is_light(gpu_sim):
     assert {name for name in loaded if not name.startswith("gpuprobe")} <= {
         "__future__",
         "_operator",
+        "_weakrefset",
+        "atexit",
+        "types",
     }
     assert not {"gpuprobe.pynvml", "gpuprobe.sim", "gpuprobe.cli"} & set(loaded)

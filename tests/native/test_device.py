@@ -3,7 +3,6 @@ import pickle
 
 import pynvml
 import pytest
-import torch
 from support import GIB
 
 import gpuprobe
@@ -47,9 +46,8 @@ def test_readings_are_never_cached(gpu_sim):
 def test_every_way_to_name_a_device(gpu_sim, visible):
     visible("6,3")
     gpu, uuid = gpuprobe.device(1), gpu_sim.gpus[3].uuid
-    for name in ("cuda:1", uuid, uuid[:10], torch.device("cuda", 1), gpu):
+    for name in ("cuda:1", uuid, uuid[:10], gpu):
         assert gpuprobe.device(name) is gpu
-    assert gpuprobe.device(torch.device("cuda")).nvml_index == 6
     assert gpuprobe.device(gpu_sim.gpus[0].uuid).nvml_index == 0
     assert [each.nvml_index for each in gpuprobe.devices()] == [6, 3]
     visible("0")
@@ -64,7 +62,6 @@ def test_every_way_to_name_a_device(gpu_sim, visible):
         ("cuda:-1", gpuprobe.DeviceNotFoundError, "no CUDA device -1"),
         ("cuda:x", ValueError, "cuda:N"),
         ("", ValueError, "cuda:N"),
-        (torch.device("cpu"), ValueError, "not 'cpu'"),
         (1.0, TypeError, "not 1.0"),
         (None, TypeError, "not None"),
         (True, TypeError, "not True"),
@@ -98,3 +95,12 @@ def test_errors_pickle_with_their_code(gpu_sim):
         gpuprobe.device(0).power()
     twin = pickle.loads(pickle.dumps(caught.value))
     assert (type(twin), twin.code, str(twin)) == (gpuprobe.NotSupportedError, 3, str(caught.value))
+
+
+def test_a_torch_device(gpu_sim, visible):
+    torch = pytest.importorskip("torch")
+    visible("6,2")
+    assert gpuprobe.device(torch.device("cuda", 1)).nvml_index == 2
+    assert gpuprobe.device(torch.device("cuda")).nvml_index == 6
+    with pytest.raises(ValueError, match="not 'cpu'"):
+        gpuprobe.device(torch.device("cpu"))

@@ -1,0 +1,171 @@
+"""Every public call of the probe and the drop-in, on its success path and on its error path."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import pickle
+import threading
+import types
+
+import pytest
+from leaks import failing, leaks, public_calls
+
+import gpuprobe
+import gpuprobe.pynvml as dropin
+from benchmarks.nvml_cases import FUNCTIONS, ONLINE, Unanimous, first_arguments
+
+READINGS = "memory free_memory utilization power energy temperature clocks processes".split()  # noqa: SIM905
+FACTS = "uuid name nvml_index pci_bus_id compute_capability parent".split()  # noqa: SIM905
+RESULTS = [
+    name.partition(".")[2] for name in public_calls(gpuprobe) if name.startswith("Measurement.")
+]
+
+
+def enter(manager):
+    with manager:
+        pass
+
+
+def without_driver(c, call):
+    c.machine.fail("nvmlInit", "LIB_RM_VERSION_MISMATCH")
+    gpuprobe.shutdown()
+    try:
+        call()
+    finally:
+        c.machine.heal()
+
+
+def attribute(name):
+    return lambda c: getattr(c.m, name), lambda c: getattr(gpuprobe.measure(), name)
+
+
+def helper(function):
+    return lambda c: function(0), lambda c: function(c.far)
+
+
+def listing(function):
+    return lambda c: (gpuprobe.shutdown(), function()), lambda c: without_driver(c, function)
+
+
+def fact(name):
+    def of_copy(gpu):  # A copy has nothing cached.
+        return getattr(pickle.loads(pickle.dumps(gpu)), name)
+
+    can_fail = name in ("nvml_index", "pci_bus_id", "compute_capability")
+    return lambda c: of_copy(c.gpu), (lambda c: of_copy(c.lost)) if can_fail else None
+
+
+# By call: its success path, then its error path or None where it has none.
+PATHS = {
+    **{
+        n: helper(getattr(gpuprobe, n))
+        for n in (
+            "device",
+            "get_device_uuid",
+            "get_free_memory_bytes",
+            "device_id_to_physical_device_id",
+        )
+    },
+    **{n: listing(getattr(gpuprobe, n)) for n in ("devices", "physical_devices", "device_count")},
+    **{
+        f"Device.{n}": (lambda c, n=n: getattr(c.gpu, n)(), lambda c, n=n: getattr(c.lost, n)())
+        for n in READINGS
+    },
+    **{f"Device.{n}": fact(n) for n in FACTS},
+    **{f"Measurement.{n}": attribute(n) for n in RESULTS},
+    "gpu_count": (lambda c: gpuprobe.gpu_count(), None),
+    "shutdown": (lambda c: (c.gpu.power(), gpuprobe.shutdown()), None),
+    "nvml_context": listing(lambda: enter(gpuprobe.nvml_context())),
+    "snapshot": (lambda c: gpuprobe.snapshot(), lambda c: gpuprobe.snapshot(devices=[0, c.far])),
+    "Snapshot.errors": (lambda c: gpuprobe.snapshot().errors, None),
+    "Snapshot.unified_memory": (lambda c: gpuprobe.snapshot().unified_memory, None),
+    "Sampler.start": (lambda c: gpuprobe.Sampler().start(), lambda c: c.sampler.start()),
+    "Sampler.stop": (lambda c: enter(gpuprobe.Sampler()), lambda c: gpuprobe.Sampler().stop(-1)),
+    "Sampler.running": (lambda c: c.sampler.running, None),
+    "Sampler.latest": (
+        lambda c: (c.sampler.latest("power", 0), c.sampler.latest("power", device=c.gpu)),
+        lambda c: c.sampler.latest("power", c.far),
+    ),
+    "Sampler.history": (lambda c: (c.sampler.history(), c.sampler.history(new=True)), None),
+    "Sampler.stats": (lambda c: c.sampler.stats(), None),
+    "PerDevice.devices": (lambda c: c.m.energy.devices, lambda c: c.m.energy[c.far]),
+    "measure": (lambda c: enter(gpuprobe.measure()), lambda c: gpuprobe.measure()(lambda: 1 / 0)()),
+    "wait_for_memory": (
+        lambda c: gpuprobe.wait_for_memory(0, 1),
+        lambda c: gpuprobe.wait_for_memory(0, "70G", 0),
+    ),
+}
+
+
+@pytest.fixture
+def context(gpu_sim):
+    gpu, lost = gpuprobe.device(0), gpuprobe.device(1)
+    gpu_sim.gpus[1].lost = True
+    with gpuprobe.Sampler(interval=1000) as sampler:
+        with gpuprobe.measure(sampler=sampler) as m:
+            pass
+        yield types.SimpleNamespace(
+            machine=gpu_sim, gpu=gpu, lost=lost, sampler=sampler, m=m, far=int("1000")
+        )
+
+
+def test_every_public_call_has_a_case():
+    assert set(public_calls(gpuprobe)) == PATHS.keys()
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_probe(context, name):
+    succeed, fail = (path and functools.partial(path, context) for path in PATHS[name])
+    watched = [*vars(context).values(), gpuprobe.get_device_uuid(0)]
+    assert not leaks(succeed, watched)
+    assert not (fail and leaks(failing(fail), watched))
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_every_function_of_the_dropin(status):
+    def call(function, arguments):
+        with contextlib.suppress(dropin.NVMLError):
+            function(*arguments)
+
+    struct = dropin.c_nvmlMemory_t()
+    calls = {
+        "nvmlExceptionClass": [3],
+        "nvmlStructToFriendlyObject": [struct],
+        "nvmlFriendlyObjectToStruct": [dropin.nvmlStructToFriendlyObject(struct), struct],
+        **{name: first_arguments(dropin, name) for name in ONLINE},
+    }
+    assert calls.keys() == set(FUNCTIONS)
+    if status:  # It returns an address, which this library would make up.
+        del calls["nvmlErrorString"]
+
+    def call_all():  # One leak among them is enough to show.
+        for name, arguments in calls.items():
+            call(getattr(dropin, name), arguments)
+        dropin._driver._references[:] = [None]
+
+    watched = [dropin.c_nvmlMemory_t, dropin.c_nvmlDevice_t, calls["nvmlDeviceGetName"][0]]
+    with Unanimous(status).behind(dropin):
+        assert not leaks(call_all, watched)
+
+
+def test_the_dropins_process_lists(gpu_sim):
+    dropin.nvmlInit()
+    handle = dropin.nvmlDeviceGetHandleByIndex(0)
+    assert dropin.nvmlDeviceGetComputeRunningProcesses(handle)
+    assert not leaks(lambda: dropin.nvmlDeviceGetComputeRunningProcesses(handle), [handle])
+    dropin.nvmlShutdown()
+
+
+def test_each_kind_of_leak_is_noticed(sanitized):
+    if sanitized:
+        pytest.skip("a sanitizer has its own allocator, which these counters do not see")
+    kept, files, done, thing = [], [], threading.Event(), object()
+    assert "Python objects" in leaks(lambda: kept.append([]))
+    assert any("native" in kind for kind in leaks(lambda: ctypes.CDLL(None).malloc(64)))
+    assert any("references" in kind for kind in leaks(lambda: kept.append(thing), [thing]))
+    assert "descriptors" in leaks(lambda: files.append(os.dup(0)), repeats=5)
+    assert "threads" in leaks(lambda: threading.Thread(target=done.wait).start(), repeats=5)
+    done.set()
+    for file in files:
+        os.close(file)

@@ -1,0 +1,50 @@
+"""An sdist, a wheel built from it and a git URL each install and run the README's example."""
+
+import re
+import sys
+import tarfile
+import zipfile
+
+import pytest
+from support import ROOT, run, unavailable
+
+EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """`build` makes the wheel from the sdist, and not from the checkout."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT, timeout=800)
+    return {"sdist": next(folder.glob("*.tar.gz")), "wheel": next(folder.glob("*.whl"))}
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_it_installs_and_runs(built, source, tmp_path):
+    if source == "git" and not (ROOT / ".git").exists():
+        unavailable("a git checkout")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    python, gpuprobe = tmp_path / "env/bin/python", tmp_path / "env/bin/gpuprobe"
+    requirement = built.get(source, f"git+{ROOT.as_uri()}")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-cache-dir",
+        requirement,
+        timeout=800,
+    )
+    assert "H100 80GB HBM3 (simulated)" in run(gpuprobe, "sim", "--", python, "-c", EXAMPLE).stdout
+
+
+def test_what_they_hold(built):
+    wheel = zipfile.ZipFile(built["wheel"]).namelist()
+    assert {name.partition("/")[0].partition("-")[0] for name in wheel} == {"gpuprobe"}
+    assert {"gpuprobe/py.typed", "gpuprobe/_core.pyi"} <= set(wheel)
+    assert any(name.endswith("/NOTICE") for name in wheel)
+    with tarfile.open(built["sdist"]) as sdist:
+        assert not [name for name in sdist.getnames() if re.search(r"nvml\.h$|\.so|\.deb$", name)]
