@@ -22,7 +22,7 @@ else()
 endif()
 
 if(GPUPROBE_SANITIZE)
-  add_compile_options(-fsanitize=${GPUPROBE_SANITIZE} -fno-sanitize-recover=all -O1)
+  add_compile_options(-fsanitize=${GPUPROBE_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${GPUPROBE_SANITIZE})
 endif()
 
