@@ -52,6 +52,8 @@ pybind11_add_module(_core
   csrc/python/sampler.cpp
   csrc/python/snapshot.cpp
   csrc/python/system.cpp)
+# Compiling pybind11's headers once, and not for each file, saves most of the build's time.
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:-fno-plt>)
 install(TARGETS _core LIBRARY DESTINATION gpuprobe)

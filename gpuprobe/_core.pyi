@@ -89,9 +89,7 @@ class Window:
     def close(self) -> None: ...
     def results(
         self,
-    ) -> tuple[
-        list[list[float]], list[list[float]], list[tuple[float, float, float, float]], bool
-    ]: ...
+    ) -> tuple[list[list[float]], list[list[float]], list[tuple[float, ...]], bool]: ...
 
 @disjoint_base
 class Latest:

@@ -8,7 +8,7 @@ import time
 from ._lookup import started_torch_device
 from ._per_device import Selection
 from ._sampler import Sampler
-from ._summary import METRICS, Summary
+from ._summary import METRICS, Closed, Summary
 from .errors import GpuProbeError
 
 TYPE_CHECKING = False
@@ -66,10 +66,13 @@ class Measurement(Summary):
                 _synchronize(selection)
         finally:
             seconds = time.perf_counter() - began
-            if is_ours:
-                sampler._stop(1, sample_first=True)
+            was_cut_short = is_ours and not sampler._stop(1, sample_first=True)
             window.close()
-            self._closed = window, selection, sampler.intervals, seconds
+            self._closed = Closed(window, selection, sampler.intervals, seconds, was_cut_short)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Only the results travel."""
+        return {"_closed": self._closed, "_open": None, "_options": (None, None, None, False)}
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         """Measures each call, keeps the last as the function's `.measurement`, and logs it."""

@@ -132,10 +132,10 @@ class Sampler(_core.Latest):
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def _stop(self, timeout: float, sample_first: bool) -> None:
+    def _stop(self, timeout: float, sample_first: bool) -> bool:
         _started.discard(self)
         self._native.request_stop(sample_first)
-        _wait(self._native.wait_until_ended, timeout)
+        return _wait(self._native.wait_until_ended, timeout)
 
     def _cell(self, metric: str, device: DeviceLike = 0) -> int:
         """For `latest`, when its arguments are not the usual ones."""
@@ -146,11 +146,13 @@ class Sampler(_core.Latest):
         return self._rows[metric] + self._selection.column(device)
 
 
-def _wait(has_happened: Callable[[float], bool], timeout: float) -> None:
+def _wait(has_happened: Callable[[float], bool], timeout: float) -> bool:
     """In short steps, between which Python answers Ctrl-C."""
     deadline = time.monotonic() + timeout
-    while (left := deadline - time.monotonic()) > 0 and not has_happened(min(left, 0.02)):
-        pass
+    while (left := deadline - time.monotonic()) > 0:
+        if has_happened(min(left, 0.02)):
+            return True
+    return False
 
 
 _started: WeakSet[Sampler] = WeakSet()

@@ -28,6 +28,22 @@ def _highest(*values: float) -> float:
     return max((value for value in values if value == value), default=NAN)
 
 
+class _Tally:
+    """As in csrc/nvml/window.hpp."""
+
+    def __init__(
+        self,
+        first: float = NAN,
+        last: float = NAN,
+        peak: float = NAN,
+        integral: float = 0,
+        seconds: float = 0,
+    ) -> None:
+        self.peak_inside, self.seconds = peak, seconds
+        self.mean = integral / seconds if seconds else last
+        self.peak = _highest(first, peak)  # The mean counts the first value, and so must the peak.
+
+
 class _Readings:
     """One device's share of a window."""
 
@@ -38,42 +54,55 @@ class _Readings:
         tallies: Mapping[str, tuple[float, ...]],
         seconds: float,
     ) -> None:
-        self._tallies = tallies
+        memory, self.util, self.power = (
+            _Tally(*tallies.get(name, ())) for name in ("memory_used", "gpu_util", "power")
+        )
         self.memory_change = after[0] - before[0]
-        self.peak_memory = _highest(before[0], after[0], self._tally("memory_used")[1])
+        self.peak_memory = _highest(before[0], after[0], memory.peak_inside)
 
-        # A counter that has not moved, or has been reset, says nothing about the window.
-        counted, integrated = after[1] - before[1], self.mean("power") * seconds
+        # A counter that has not moved, or has been reset, says nothing about the window. Nor does
+        # power that was read for only a part of it.
+        counted, has_power = after[1] - before[1], self.power.seconds > 0.9 * seconds
         self.energy, self.energy_source = NAN, "none"
-        if counted > 0 and (seconds >= _SENSOR_PERIODS["energy"] or integrated != integrated):
+        if counted > 0 and (seconds >= _SENSOR_PERIODS["energy"] or not has_power):
             self.energy, self.energy_source = counted, "counter"
-        elif integrated == integrated:
-            self.energy, self.energy_source = integrated, "power"
+        elif has_power:
+            self.energy, self.energy_source = self.power.mean * seconds, "power"
 
-    def mean(self, metric: str) -> float:
-        last, _, integral, seconds = self._tally(metric)
-        return integral / seconds if seconds else last
 
-    def peak(self, metric: str) -> float:
-        # The mean counts the value from just before the window, and so must the peak.
-        return _highest(self._tally(metric)[1], self.mean(metric))
+class Closed:
+    """What a window leaves. `was_cut_short` means that the sampler's last sample never came."""
 
-    def _tally(self, metric: str) -> tuple[float, ...]:
-        return self._tallies.get(metric, (NAN, NAN, 0, 0))
+    def __init__(
+        self,
+        window: _core.Window,
+        selection: Selection,
+        intervals: Mapping[str, float],
+        seconds: float,
+        was_cut_short: bool,
+    ) -> None:
+        self.results = window.results
+        self.selection, self.intervals = selection, intervals
+        self.seconds, self.was_cut_short = seconds, was_cut_short
+
+    def __getstate__(self) -> dict[str, object]:
+        from functools import partial
+
+        return {**vars(self), "results": partial(tuple, self.results())}
 
 
 class Summary:
     """Each result by device is NaN where the driver gave nothing."""
 
-    _closed: tuple[_core.Window, Selection, Mapping[str, float], float] | None = None
+    _closed: Closed | None = None
 
     @property
     def devices(self) -> tuple[Device, ...]:
-        return self._parts()[1].devices
+        return self._ended().selection.devices
 
     @property
     def seconds(self) -> float:
-        return self._parts()[3]
+        return self._ended().seconds
 
     @property
     def peak_memory(self) -> PerDevice[float]:
@@ -97,34 +126,35 @@ class Summary:
 
     @property
     def mean_power(self) -> PerDevice[float]:
-        return self._each(lambda gpu: gpu.mean("power"))
+        return self._each(lambda gpu: gpu.power.mean)
 
     @property
     def peak_power(self) -> PerDevice[float]:
-        return self._each(lambda gpu: gpu.peak("power"))
+        return self._each(lambda gpu: gpu.power.peak)
 
     @property
     def mean_utilization(self) -> PerDevice[float]:
-        return self._each(lambda gpu: gpu.mean("gpu_util"))
+        return self._each(lambda gpu: gpu.util.mean)
 
     @property
     def peak_utilization(self) -> PerDevice[float]:
-        return self._each(lambda gpu: gpu.peak("gpu_util"))
+        return self._each(lambda gpu: gpu.util.peak)
 
     @property
     def too_short(self) -> tuple[str, ...]:
         """The metrics whose sensor or sampling is slower than the window was long."""
-        _, _, intervals, seconds = self._parts()
-        periods = {
-            name: max(period, 0 if name == "energy" else intervals.get(name, 0))
-            for name, period in _SENSOR_PERIODS.items()
-        }
-        return tuple(name for name, period in periods.items() if seconds < period)
+        closed = self._ended()
+        # Energy is read at the ends. Memory that is not sampled is read only there.
+        intervals = {"memory_used": float("inf"), **closed.intervals, "energy": 0}
+        periods = _SENSOR_PERIODS.items()
+        return tuple(
+            n for n, period in periods if closed.seconds < max(period, intervals.get(n, 0))
+        )
 
     @property
     def stale(self) -> bool:
-        """Whether the sampler had no fresh data at one of the ends, as when the driver hangs."""
-        return self._parts()[0].results()[3]
+        """Whether the samples stopped coming for a while, as when the driver hangs."""
+        return self._ended().was_cut_short or self._ended().results()[3]
 
     def __str__(self) -> str:
         if not self._closed:
@@ -134,7 +164,7 @@ class Summary:
         ]
         rows += [
             (label, *gpu)
-            for label, gpu in zip(self._closed[1].labels, self._each(_cells), strict=True)
+            for label, gpu in zip(self._closed.selection.labels, self._each(_cells), strict=True)
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [f"Measured for {self.seconds:.3f} s"]
@@ -149,14 +179,15 @@ class Summary:
 
     __repr__ = __str__
 
-    def _parts(self) -> tuple[_core.Window, Selection, Mapping[str, float], float]:
+    def _ended(self) -> Closed:
         if not self._closed:
             raise GpuProbeError("A measurement has its results after its block. Read them there.")
         return self._closed
 
     def _each(self, read: Callable[[_Readings], T]) -> PerDevice[T]:
-        window, selection, metrics, seconds = self._parts()
-        before, after, tallies, _ = window.results()
+        closed = self._ended()
+        selection, metrics, seconds = closed.selection, closed.intervals, closed.seconds
+        before, after, tallies, _ = closed.results()
         count = len(selection.devices)
         readings = (
             _Readings(
@@ -172,7 +203,7 @@ def _cells(gpu: _Readings) -> tuple[str, ...]:
         format_size(gpu.peak_memory),
         "+" * (gpu.memory_change >= 0) + format_size(gpu.memory_change),
         f"{gpu.energy:.{1 if gpu.energy >= 1 else 4}f} J" + "*" * (gpu.energy_source == "power"),
-        f"{gpu.mean('power'):.0f} / {gpu.peak('power'):.0f} W",
-        f"{gpu.mean('gpu_util'):.0f} / {gpu.peak('gpu_util'):.0f}%",
+        f"{gpu.power.mean:.0f} / {gpu.power.peak:.0f} W",
+        f"{gpu.util.mean:.0f} / {gpu.util.peak:.0f}%",
     )
     return tuple("-" if "nan" in text else text for text in texts)

@@ -12,7 +12,12 @@ from .errors import GpuProbeError, WaitTimeoutError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
     from ._device import Device
+
+    T = TypeVar("T")
 
 _MOST_HOLDERS = 10
 _SILENT = "The driver is not answering."
@@ -33,19 +38,24 @@ def wait_for_memory(
     """
     wanted, stable_for = parse_size(free), check_seconds("stable_for", stable_for)
     patience = float("inf") if timeout is None else check_seconds("timeout", timeout)
-    if stable_for > patience:
+    if stable_for and stable_for >= patience:
         raise ValueError(
             f"The memory cannot stay free for {stable_for} s in {timeout} s. Raise the timeout."
         )
-    deadline, gpu = time.monotonic() + patience, _lookup.device(device)
+    deadline = time.monotonic() + patience
+    if str(device) == "cuda":  # torch's current device belongs to the calling thread.
+        device = _lookup.started_torch_device() or 0
+    # Starting a healthy driver can take seconds, so even a short timeout leaves time for that.
+    gpu = _within(max(patience, 5), lambda: _lookup.device(device))
+    if gpu is None:
+        raise WaitTimeoutError(f"Cannot list the GPUs in time. {_SILENT}")
 
-    # The sampler asks the driver, so that one that hangs delays neither Ctrl-C nor the timeout.
     sampler = Sampler(
         ("memory_free", "memory_used", "memory_total"), interval, devices=gpu, capacity=1000
     )
     sampler.start(timeout=max(min(patience, 5), 1))
     try:
-        enough_since, available = None, 0
+        enough_since, available, before = None, 0, 0.0
         while True:
             history = sampler.history(new=True)
             for at, (now_free,), (used,), (total,) in zip(*history.values(), strict=True):
@@ -53,7 +63,9 @@ def wait_for_memory(
                     raise sampler.stats().last_error[gpu] or GpuProbeError(f"{gpu} gave no memory.")
                 _check_possible(gpu, wanted, min(total, now_free + used))
                 available = int(now_free)
-                enough_since = None if available < wanted else enough_since or at
+                if at - before > 2 * interval + 0.5:  # Nobody saw what happened in between.
+                    enough_since = None
+                enough_since, before = None if available < wanted else enough_since or at, at
             if enough_since and len(history["time"]) and at - enough_since >= stable_for:
                 return available
             if (left := deadline - time.monotonic()) <= 0:
@@ -61,9 +73,10 @@ def wait_for_memory(
             time.sleep(min(left, interval))
 
         lasting = f" for {stable_for:g} s" if stable_for else ""
+        found = None if sampler.stats().stale else _within(2, lambda: _holders(gpu, available))
         raise WaitTimeoutError(
             f"{format_size(wanted)} did not come free{lasting} on {gpu} within {timeout:g} s. "
-            + (_SILENT if sampler.stats().stale else _explain(gpu, available))
+            f"{found or _SILENT}"
         )
     finally:
         sampler.stop(timeout=0.1)
@@ -77,15 +90,23 @@ def _check_possible(gpu: Device, wanted: int, most: float) -> None:
         )
 
 
-def _explain(gpu: Device, available: int) -> str:
-    """On another thread, since the driver may hang in this call too."""
+def _within(seconds: float, ask_driver: Callable[[], T]) -> T | None:
+    """On another thread, so that a driver which hangs delays neither Ctrl-C nor the timeout."""
     import threading
+    from concurrent import futures
 
-    texts = [_SILENT]
-    thread = threading.Thread(target=lambda: texts.append(_holders(gpu, available)), daemon=True)
+    answer: futures.Future[T] = futures.Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(ask_driver())
+        except Exception as error:
+            answer.set_exception(error)
+
+    thread = threading.Thread(target=ask, daemon=True)  # An executor's would hold up the exit.
     thread.start()
-    thread.join(2)
-    return texts[-1]
+    thread.join(min(seconds, threading.TIMEOUT_MAX))
+    return answer.result() if answer.done() else None
 
 
 def _holders(gpu: Device, available: int) -> str:

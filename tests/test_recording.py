@@ -9,7 +9,7 @@ import sys
 
 import pandas as pd
 import pytest
-from support import GIB, ROOT, cli, wait_until
+from support import GIB, ROOT, cli, run, wait_until
 
 from gpuprobe.cli._reading import Unreadable, read_recording
 
@@ -167,3 +167,31 @@ def test_watch_in_a_terminal_reports_a_hang_and_leaves_on_ctrl_c(gpu_sim):
         shown += os.read(ours, 65536)
     assert child.wait(30) == 0
     os.close(ours)
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", ">&-", "2>&-"])
+def test_the_status_survives_a_summary_that_cannot_be_printed(gpu_sim, tmp_path, redirection):
+    script = f'"$0" -m gpuprobe record -o run.csv -- sh -c "exit 3" {redirection}'
+    assert run("sh", "-c", script, sys.executable, cwd=tmp_path, status=3).stdout == ""
+    assert len(read_recording(tmp_path / "run.csv")) == 8
+
+
+@pytest.mark.parametrize("by_key", [False, True])
+def test_in_a_terminal_the_command_gets_one_sigint(gpu_sim, tmp_path, by_key):
+    code = """if True:
+        import signal, sys, time
+        got = []
+        signal.signal(signal.SIGINT, lambda *_: got.append(1))
+        time.sleep(0.1)
+        print("ready", flush=True)
+        time.sleep(1.5)
+        sys.exit(10 + len(got))
+    """
+    ours, theirs = os.openpty()
+    command = ["setsid", "--ctty", *GPUPROBE, "record", "-o", tmp_path / "a", "--", sys.executable]
+    with subprocess.Popen([*command, "-c", code], stdin=theirs, stdout=subprocess.PIPE) as recorder:
+        recorder.stdout.readline()
+        os.write(ours, b"\x03") if by_key else recorder.send_signal(signal.SIGINT)
+        assert recorder.wait(30) == 11
+    os.close(ours)
+    os.close(theirs)

@@ -12,10 +12,10 @@ void* open_library(const std::string& path, std::string& failure);
 void* find_symbol(void* library, const char* name);
 std::string file_holding(void* symbol);
 
-void call_in_forked_children(void (*handler)());
+void call_in_forked_children(void (*handler)()) noexcept;
 
 // Has every running thread of this process execute a full memory barrier.
-bool can_fence_all_threads();
+bool can_fence_all_threads() noexcept;
 void fence_all_threads();
 
 // The C library's variables: what CUDA reads, and what os.putenv writes.

@@ -38,13 +38,15 @@ std::string file_holding(void* symbol) {
   return dladdr(symbol, &info) != 0 && info.dli_fname ? info.dli_fname : "";
 }
 
-void call_in_forked_children(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+void call_in_forked_children(void (*handler)()) noexcept {
+  pthread_atfork(nullptr, nullptr, handler);
+}
 
 #ifdef __APPLE__
-bool can_fence_all_threads() { return false; }
+bool can_fence_all_threads() noexcept { return false; }
 void fence_all_threads() {}
 #else
-bool can_fence_all_threads() {
+bool can_fence_all_threads() noexcept {
   const long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
   return commands > 0 && (commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;
 }

@@ -25,13 +25,13 @@ std::string file_holding(void* symbol) {
   return path;
 }
 
-bool can_fence_all_threads() { return true; }
+bool can_fence_all_threads() noexcept { return true; }
 void fence_all_threads() { FlushProcessWriteBuffers(); }
 
 char** environment() { return _environ; }
 
 // Windows has no fork, no device nodes and no integrated NVIDIA part that NVML lists.
-void call_in_forked_children(void (*)()) {}
+void call_in_forked_children(void (*)()) noexcept {}
 bool is_wsl() { return false; }
 int count_device_nodes(const std::string&) { return 0; }
 std::optional<Memory> memory() { return std::nullopt; }

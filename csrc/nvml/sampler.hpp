@@ -68,7 +68,9 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   std::uint64_t missed_ticks() const { return missed_ticks_.load(); }
   const Failures& failures(std::size_t device) const { return failures_[device]; }
   double age() const { return now() - sampled_at_.load(); }
-  bool is_stale() const { return age() > 2 * tick_ + 0.5; }
+  // A longer time without a sample is the driver hanging, and not the schedule.
+  double patience() const { return 2 * tick_ + 0.5; }
+  bool is_stale() const { return age() > patience(); }
 
  private:
   // A child has no thread, and the lock may have been held when it was forked.

@@ -10,7 +10,8 @@ Window::Window(std::shared_ptr<Sampler> sampler, std::vector<std::size_t> device
   before_ = read_ends();
   for (std::size_t metric = 0; metric < sampler_->metrics().size(); ++metric) {
     for (const std::size_t device : devices_) {
-      tallies_.push_back({sampler_->latest(sampler_->cell(metric, device))});
+      const double standing = sampler_->latest(sampler_->cell(metric, device));
+      tallies_.push_back({standing, standing});
     }
   }
   counted_until_ = now();
@@ -37,6 +38,7 @@ void Window::on_sample(const Sample& sample) {
 
 void Window::advance_to(double time) {
   const double elapsed = time - std::exchange(counted_until_, time);
+  if (elapsed > sampler_->patience()) was_stale_ = true;
   for (Tally& tally : tallies_) {
     if (std::isnan(tally.last)) continue;
     tally.integral += tally.last * elapsed;

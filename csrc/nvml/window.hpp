@@ -12,6 +12,7 @@ namespace gpuprobe::nvml {
 
 // One metric of one device. A value counts until the next replaces it.
 struct Tally {
+  double first = kNoValue;  // The one that stood when the window opened.
   double last = kNoValue;
   double peak = kNoValue;  // Only of values that were read inside the window.
   double integral = 0;

@@ -33,12 +33,12 @@ inline py::object decode(std::string_view text) {
 
 // CPython's tables hold every kind of function under one pointer type.
 template <typename Function>
-PyCFunction as_method(Function* function) {
+PyCFunction as_method(Function* function) noexcept {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
 }
 
 template <typename Function>
-void* as_slot(Function* function) {
+void* as_slot(Function* function) noexcept {
   return reinterpret_cast<void*>(function);
 }
 

@@ -37,22 +37,22 @@ Variables read_variables() {
   return variables;
 }
 
-using Value = std::optional<std::string>;
+using Setting = std::optional<std::string>;
 
-Value copy(const char* text) { return text ? Value(text) : std::nullopt; }
+Setting copy(const char* text) { return text ? Setting(text) : std::nullopt; }
 
-bool equal(const Value& kept, const char* text) {
+bool equal(const Setting& kept, const char* text) {
   return kept && text ? std::strcmp(kept->c_str(), text) == 0 : !kept && !text;
 }
 
-py::object to_python(const Value& value) {
+py::object decode_setting(const Setting& value) {
   return value ? checked(PyUnicode_DecodeFSDefault(value->c_str())) : py::none();
 }
 
 struct Cache {
   py::object resolve;  // (visible, order) -> View
-  Value visible;
-  Value order;
+  Setting visible;
+  Setting order;
   nvml::Generation generation = 0;
   py::object columns;
 };
@@ -72,10 +72,10 @@ py::object current_columns() {
     }
   }
 
-  Value visible = copy(variables.visible);
-  Value order = copy(variables.order);
-  const py::object view =
-      checked(call_python(cache->resolve.ptr(), to_python(visible).ptr(), to_python(order).ptr()));
+  Setting visible = copy(variables.visible);
+  Setting order = copy(variables.order);
+  const py::object view = checked(call_python(cache->resolve.ptr(), decode_setting(visible).ptr(),
+                                              decode_setting(order).ptr()));
   py::object columns =
       py::make_tuple(py::tuple(view.attr("devices")), py::tuple(view.attr("uuids")),
                      py::tuple(view.attr("indices")), view);

@@ -68,8 +68,8 @@ std::unique_ptr<nvml::Window> open_window(const OwnedSampler& self,
 
 py::tuple window_results(const nvml::Window& window) {
   py::list tallies;
-  for (const auto& [last, peak, integral, seconds] : window.tallies()) {
-    tallies.append(py::make_tuple(last, peak, integral, seconds));
+  for (const auto& [first, last, peak, integral, seconds] : window.tallies()) {
+    tallies.append(py::make_tuple(first, last, peak, integral, seconds));
   }
   return py::make_tuple(window.before(), window.after(), tallies, window.was_stale());
 }

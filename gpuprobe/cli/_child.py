@@ -6,9 +6,10 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_SI_KERNEL = 0x80
 
 
 def run_command(command: Sequence[str]) -> int:
@@ -33,6 +34,7 @@ def run_command(command: Sequence[str]) -> int:
         child = subprocess.Popen(command, close_fds=False)
         for number in early:
             child.send_signal(number)
+        _forward_by_sender(child, before)
         status = child.wait()
     except OSError as error:
         print(f"gpuprobe: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
@@ -41,6 +43,14 @@ def run_command(command: Sequence[str]) -> int:
         for number, handler in before.items():
             signal.signal(number, handler)
     return 128 - status if status < 0 else status
+
+
+def _forward_by_sender(child: subprocess.Popen[bytes], numbers: Collection[int]) -> None:
+    """Linux tells a key's signal from kill's. A handler cannot, and gets only what this misses."""
+    while sys.platform == "linux" and child.poll() is None:
+        info = signal.sigtimedwait(numbers, 0.02)
+        if info and (info.si_code != _SI_KERNEL or not _came_from_terminal(info.si_signo)):
+            child.send_signal(info.si_signo)
 
 
 def _came_from_terminal(number: int) -> bool:

@@ -76,4 +76,7 @@ def _keep_writing(recording: Recording, path: Path, done: threading.Event) -> No
 
 
 def _say(text: str) -> None:
-    print(f"gpuprobe: {text}", file=sys.stderr)  # Standard output is the command's.
+    """Standard output is the command's, and so is the exit status, even if this cannot be said."""
+    if sys.stderr:
+        with suppress(OSError):
+            os.write(sys.stderr.fileno(), f"gpuprobe: {text}\n".encode(errors="replace"))

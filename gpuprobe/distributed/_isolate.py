@@ -49,11 +49,12 @@ def isolate_cuda_device(
         raise TypeError(
             "Give all of worker_type, rank, world_size, experiment_name and trial_name, or none."
         )
-    worker = str(given if meets else read_launch())
+    launch = str(read_launch())
+    worker = str(given) if meets else launch
 
     receipt = _read_receipt()
     current = os.environ.get(_VISIBLE)
-    if receipt.get("worker") == worker:
+    if worker in (receipt.get("worker"), receipt.get("launch")):
         return current.split(",") if current else []
     is_settled = receipt.get("pid") == os.getpid()
 
@@ -78,7 +79,7 @@ def isolate_cuda_device(
         os.environ[_VISIBLE] = ",".join(share)
     os.environ[ISOLATED] = "1"
     os.environ[_RECEIPT] = json.dumps(
-        {"worker": worker, "pid": os.getpid(), "share": os.environ.get(_VISIBLE)}
+        {"worker": worker, "launch": launch, "pid": os.getpid(), "share": os.environ.get(_VISIBLE)}
     )
     logging.getLogger("gpuprobe").info("Isolated to %s=%s", _VISIBLE, ",".join(share))
     return share
@@ -88,7 +89,8 @@ def _read_receipt() -> dict[str, object]:
     """Empty unless an earlier isolation still holds."""
     if os.environ.get(ISOLATED) != "1":
         return {}
-    if _RECEIPT not in os.environ:  # Another tool has done it.
+    if not os.environ.get(_RECEIPT):
+        logging.getLogger("gpuprobe").warning("Another tool has set %s=1: not isolating.", ISOLATED)
         return {"pid": os.getpid()}
     receipt: dict[str, object] = json.loads(os.environ[_RECEIPT])
     return receipt if receipt["share"] == os.environ.get(_VISIBLE) else {}

@@ -77,6 +77,11 @@ class Attendance:
         group: list[Member] = self._read("group") or []
         if any(member["ticket"] == self.ticket for member in group):
             return group
+        if group and group[-1]["ticket"] > self.ticket:
+            raise GpuProbeError(
+                f"A group of {len(group)} has formed without this worker. Start no more workers "
+                "than world_size."
+            )
         if last - first + 1 >= size:
             group = [m for m in self._members(range(first, last + 1)) if not m.get("gone")][:size]
             if len(group) == size and any(member["ticket"] == self.ticket for member in group):
@@ -95,7 +100,9 @@ class Attendance:
         _refuse_duplicates(waiting)
         _refuse_other_sizes(came, size)
         numbers = {member["number"] for member in came}
-        if ranks is None:
+        if ranks is None and len(numbers) >= size:
+            found = "All were announced, but they were not waiting at the same time"
+        elif ranks is None:
             found = f"Only {len(numbers)} of {size} came, with the indices {_list(numbers)}"
         elif missing := set(ranks) - numbers:
             found = f"Missing ranks: {_list(missing)}"
@@ -105,7 +112,7 @@ class Attendance:
             )
         return WaitTimeoutError(
             f"The workers did not meet within {timeout:g} s. {found}. Check that all are running, "
-            "with the same names and the same store."
+            "with the same names and store, and each with a rank of its own."
         )
 
 

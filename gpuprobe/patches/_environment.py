@@ -27,7 +27,7 @@ def import_external_modules(undo: ExitStack) -> str:
         is_new = module not in sys.modules
         try:
             importlib.import_module(module)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failures.append(f"cannot import {module!r} ({type(error).__name__}: {error})")
         else:
             if is_new:

@@ -1,8 +1,10 @@
 """Runs an unchanged program on the drop-in."""
 
 import os
-import runpy
 import sys
+import types
+import zipfile
+from runpy import _run_module_as_main  # type: ignore[attr-defined]
 
 from ._alias import install
 
@@ -24,12 +26,22 @@ def main(words: list[str]) -> int:
 
     install()
     sys.argv[:] = words
+    # runpy's public functions put __main__ back at the end, while threads may still need it.
+    program = sys.modules["__main__"] = types.ModuleType("__main__")
     if is_module:
-        runpy.run_module(words[0], run_name="__main__", alter_sys=True)
-    else:
-        if not getattr(sys.flags, "safe_path", False):
-            sys.path[0] = os.path.dirname(os.path.realpath(words[0]))
-        runpy.run_path(words[0], run_name="__main__")
+        _run_module_as_main(words[0])
+        return 0
+    path = os.path.abspath(words[0])
+    if os.path.isdir(path) or zipfile.is_zipfile(path):
+        sys.path.insert(0, path)
+        _run_module_as_main("__main__", alter_argv=False)
+        return 0
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    program.__file__ = path
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec")
+    exec(code, vars(program))
     return 0
 
 

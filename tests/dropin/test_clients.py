@@ -158,3 +158,16 @@ def test_torchs_helpers(gpu_sim, visible, tmp_path):
     theirs, mine = on_both(tmp_path / "helpers.py")
     assert mine == theirs
     assert mine.split()[2] == str(gpu_sim.gpus[2].gpu_util)
+
+
+def test_a_script_stays_main_for_its_threads(tmp_path):
+    (tmp_path / "__main__.py").write_text(
+        "import pickle, threading\n"
+        "class Mine: file = __file__\n"
+        "threading.Timer(0.1, lambda: print(len(pickle.dumps(Mine())), Mine.file)).start()\n"
+    )
+    for target in ("__main__.py", tmp_path):
+        theirs, mine = (
+            run(*start, target, cwd=tmp_path).stdout for start in ([sys.executable], RUNNER)
+        )
+        assert mine == theirs != ""

@@ -181,3 +181,10 @@ def test_text_by_keyword():
     with on_recorder(ours, Recorder()) as recorder:
         ours.nvmlDeviceGetHandleByUUID(uuid="GPU-a")
     assert recorder.calls[0][1]["uuid"] == [b"GPU-a"]
+
+
+def test_replacing_the_check(monkeypatch):
+    for module in (pynvml, ours):
+        monkeypatch.setattr(module, "_nvmlCheckReturn", lambda status: status)
+    theirs, mine = both("nvmlDeviceGetFanSpeed", Scenario(error=3))
+    assert (theirs.result, mine.result) == (0, ours.NVMLError_NotSupported())

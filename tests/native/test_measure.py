@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import pickle
 import threading
 import time
 
@@ -154,3 +155,31 @@ def test_misuse_is_named(gpu_sim):
             m.energy  # noqa: B018
         with pytest.raises(gpuprobe.GpuProbeError, match="already open"), m:
             pass
+
+
+def test_a_hang_in_the_middle_or_at_the_very_end_is_stale(gpu_sim):
+    with Sampler(interval=0.01) as sampler, measure(sampler=sampler) as middle:
+        gpu_sim.hang("nvmlDeviceGetPowerUsage")
+        wait_until(lambda: sampler.stats().age > 0.7)
+        gpu_sim.heal()
+        more_samples(sampler)
+    with measure(interval=60) as end:
+        gpu_sim.hang()
+    assert (middle.stale, end.stale) == (True, True)
+
+
+def test_energy_is_not_made_up_for_a_gpu_lost_midway(gpu_sim):
+    with Sampler(interval=0.001) as sampler, measure(sampler=sampler) as m:
+        gpu_sim.gpus[0].lost = True
+        more_samples(sampler, 100)
+    assert (math.isnan(m.energy[0]), m.energy_source[0]) == (True, "none")
+
+
+def test_peaks_were_really_read_or_are_flagged(gpu_sim):
+    watts = gpu_sim.gpus[0].power
+    with Sampler("power", 0.05) as sampler, measure(sampler=sampler) as m:
+        gpu_sim.gpus[0].power = 1
+        more_samples(sampler)
+    assert m.peak_power[0] == watts
+    assert "memory_used" in m.too_short
+    assert str(pickle.loads(pickle.dumps(m))) == str(m)

@@ -54,7 +54,7 @@ def test_what_cannot_happen_fails_at_once(gpu_sim):
     with pytest.raises(ValueError, match=r"never be free.*79\.2 GiB"):
         wait_for_memory(0, "80GiB")
     with pytest.raises(ValueError, match="Raise the timeout"):
-        wait_for_memory(0, 1, timeout=1, stable_for=2)
+        wait_for_memory(0, 1, timeout=1, stable_for=1)
     with pytest.raises(ValueError, match="0 or more"):
         wait_for_memory(0, 1, timeout=-1)
     gpu_sim.gpus[0].lost = True
@@ -63,7 +63,8 @@ def test_what_cannot_happen_fails_at_once(gpu_sim):
 
 
 @pytest.mark.parametrize(
-    "function", ["nvmlDeviceGetMemoryInfo", "nvmlDeviceGetComputeRunningProcesses"]
+    "function",
+    ["nvmlDeviceGetUUID", "nvmlDeviceGetMemoryInfo", "nvmlDeviceGetComputeRunningProcesses"],
 )
 def test_a_hung_driver_does_not_defeat_the_timeout(gpu_sim, function):
     gpu_sim.hang(function)
@@ -112,3 +113,18 @@ def test_sizes(size, expected):
 def test_bad_sizes(size):
     with pytest.raises(ValueError, match="40GiB"):
         parse_size(size)
+
+
+def test_a_hang_is_not_stable_time(gpu_sim):
+    healed = []
+
+    def hang_for_a_while():
+        wait_until(lambda: gpu_sim.calls("nvmlDeviceGetMemoryInfo") > 1)
+        gpu_sim.hang()
+        time.sleep(1)
+        healed.append(time.monotonic())
+        gpu_sim.heal()
+
+    threading.Thread(target=hang_for_a_while).start()
+    wait_for_memory(4, 1, stable_for=0.8)
+    assert time.monotonic() - healed[0] >= 0.8

@@ -248,3 +248,29 @@ def test_ranks_from_sorted_indices_twice_over():
     assert [distributed.wait_for_group("e", "t", index, 2) for index in (1, 5)] == [(0, 2), (1, 2)]
     with pytest.raises(TimeoutError, match="Only 1 of 3 came, with the indices 10"):
         distributed.wait_for_group("e", "t", 10, 3, timeout=0.05)
+
+
+def test_a_surplus_worker_gets_no_rank():
+    distributed.reveal_pg_identity("e", "t", 0)
+
+    def member(index):
+        distributed._group._announced.clear()  # As in a process that was not forked from ours.
+        return distributed.wait_for_group("e", "t", index, 2)
+
+    assert results(({}, lambda: member(1)), ({}, lambda: member(2))) == [(0, 2), (1, 2)]
+    with pytest.raises(gpuprobe.GpuProbeError, match="formed without this worker"):
+        distributed.wait_for_group("e", "t", 0, 2)
+
+
+def test_a_child_does_not_split_what_a_meeting_gave():
+    as_worker(1, 2)
+    assert results(({}, lambda: (isolate("w", 0, 1, "e", "t"), *results(({}, isolate))))) == [
+        (list("01234567"),) * 2
+    ]
+
+
+def test_another_tools_isolation_is_kept(caplog):
+    as_worker(1, 2)
+    os.environ.update(GPU_DEVICES_ISOLATED="1", CUDA_VISIBLE_DEVICES="2,3")
+    assert isolate() == ["2", "3"]
+    assert "Another tool" in caplog.text

@@ -78,12 +78,12 @@ def test_only_torch_npus_wrapper_is_removed(monkeypatch):
 @pytest.mark.parametrize("variable", ["GPUPROBE_EXTERNAL_MODULES", "VERL_USE_EXTERNAL_MODULES"])
 def test_external_modules(variable, tmp_path, monkeypatch, caplog):
     (tmp_path / "plugin_a.py").write_text("import gpuprobe.patches; gpuprobe.patches.apply()")
-    (tmp_path / "plugin_b.py").write_text("1 / 0")
+    (tmp_path / "plugin_b.py").write_text("raise SystemExit(3)")
     monkeypatch.syspath_prepend(tmp_path)
     os.environ[variable] = " plugin_b, ,,json , plugin_a,"
     report = patches.apply()["external_modules"]
     assert (report.status, "plugin_a" in sys.modules) == ("failed", True)
-    assert "'plugin_b' (ZeroDivisionError" in report.reason
+    assert "'plugin_b' (SystemExit" in report.reason
     assert variable in caplog.text
     os.environ[variable] = "json, plugin_a"
     assert str(patches.apply()["external_modules"]) == "applied: imported json, plugin_a"
