@@ -5,6 +5,7 @@ import gc
 import inspect
 import os
 import sys
+import sysconfig
 import time
 
 import gpuprobe
@@ -23,6 +24,9 @@ class _Heap(ctypes.Structure):
 _heap = getattr(ctypes.CDLL(None), "mallinfo2", lambda: _Heap())  # glibc has it from 2.33.
 _heap.restype = _Heap
 
+# A free-threaded Python counts blocks that only wait to be freed, so there objects are counted.
+_FREES_LATE = sysconfig.get_config_var("Py_GIL_DISABLED")
+
 # A leak of a reference to one of these costs no memory, so their counts are read.
 _SHARED = [None, True, False, gpuprobe.Device, gpuprobe.Memory, gpuprobe.Process, gpuprobe.Sampler]
 
@@ -31,7 +35,7 @@ def _census(watched):
     gc.collect()
     heap = _heap()
     return {
-        "Python objects": sys.getallocatedblocks(),
+        "Python objects": len(gc.get_objects()) if _FREES_LATE else sys.getallocatedblocks(),
         "native memory, in units of 16 bytes": (heap.used + heap.mapped) // 16,
         "descriptors": len(os.listdir("/proc/self/fd")),
         "threads": len(os.listdir("/proc/self/task")),

@@ -31,6 +31,9 @@ inline py::object decode(std::string_view text) {
       PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
+// For an attribute's name. A fresh string each time would pile up in the interpreter's caches.
+inline py::object interned(const char* name) { return checked(PyUnicode_InternFromString(name)); }
+
 // CPython's tables hold every kind of function under one pointer type.
 template <typename Function>
 PyCFunction as_method(Function* function) noexcept {
@@ -40,6 +43,21 @@ PyCFunction as_method(Function* function) noexcept {
 template <typename Function>
 void* as_slot(Function* function) noexcept {
   return reinterpret_cast<void*>(function);
+}
+
+// A class whose objects, and which itself, are left alone once the interpreter is exiting. Freeing
+// them takes a lock in pybind11 which, on a free-threaded Python, a stopped daemon thread can hold.
+template <typename Native>
+py::class_<Native> define_class(py::module_& module, const char* name) {
+  const auto setup = [](PyHeapTypeObject* type) {
+    static const destructor usual = type->ht_type.tp_base->tp_dealloc;
+    type->ht_type.tp_dealloc = [](PyObject* self) {
+      if (Py_IsInitialized()) usual(self);
+    };
+  };
+  py::class_<Native> type(module, name, py::custom_type_setup(setup));
+  type.inc_ref();
+  return type;
 }
 
 // A raw entry point has no pybind11 around it to turn a C++ exception into Python's.

@@ -250,11 +250,8 @@ PyObject* fast_processes(PyObject*, Arguments arguments, Py_ssize_t count) {
 
 void fast_setup(const py::dict& names, const py::type& function_type, const py::buffer& handle) {
   if (handle.request().ptr != bytes_of(handle.ptr())) return;
-  const auto interned = [](const char* name) {
-    return checked(PyUnicode_InternFromString(name)).release().ptr();
-  };
-  package.lookup_name = interned("_nvmlGetFunctionPointer");
-  package.cache_name = interned("_nvmlGetFunctionPointer_cache");
+  package.lookup_name = interned("_nvmlGetFunctionPointer").release().ptr();
+  package.cache_name = interned("_nvmlGetFunctionPointer_cache").release().ptr();
   package.own_lookup = py::object(names[package.lookup_name]).release().ptr();
   package.check = py::object(names["_nvmlCheckReturn"]).release().ptr();
   package.function_type = reinterpret_cast<PyTypeObject*>(function_type.inc_ref().ptr());

@@ -37,7 +37,7 @@ PyObject* latest(PyObject* self, PyObject* const* arguments, Py_ssize_t position
     Py_ssize_t cell =
         positional == 2 && !names ? usual_cell(*state, arguments[0], arguments[1]) : -1;
     if (cell < 0) {  // Python knows the other ways to name a device, and words the errors.
-      const py::object find = py::handle(self).attr("_cell");
+      const py::object find = py::handle(self).attr(interned("_cell"));
       cell = PyLong_AsSsize_t(checked(parking_at_exit([&] {
                                 return PyObject_Vectorcall(find.ptr(), arguments,
                                                            static_cast<std::size_t>(positional),

@@ -76,9 +76,9 @@ py::object current_columns() {
   Setting order = copy(variables.order);
   const py::object view = checked(call_python(cache->resolve.ptr(), decode_setting(visible).ptr(),
                                               decode_setting(order).ptr()));
-  py::object columns =
-      py::make_tuple(py::tuple(view.attr("devices")), py::tuple(view.attr("uuids")),
-                     py::tuple(view.attr("indices")), view);
+  py::object columns = py::make_tuple(py::tuple(view.attr(interned("devices"))),
+                                      py::tuple(view.attr(interned("uuids"))),
+                                      py::tuple(view.attr(interned("indices"))), view);
   py::object previous = columns;  // Dies after the lock is gone.
   const py::scoped_critical_section lock(cache->resolve);
   cache->visible = std::move(visible);
@@ -101,9 +101,10 @@ py::object look_up(PyObject* ordinal, Column column, const char* attribute) {
     }
   }
   const py::handle view = PyTuple_GET_ITEM(columns.ptr(), kView);
-  py::object device = checked(call_python(py::object(view.attr("at")).ptr(), ordinal));
+  py::object device = checked(call_python(py::object(view.attr(interned("at"))).ptr(), ordinal));
   if (!attribute) return device;
-  return checked(parking_at_exit([&] { return PyObject_GetAttrString(device.ptr(), attribute); }));
+  const py::object name = interned(attribute);
+  return checked(parking_at_exit([&] { return PyObject_GetAttr(device.ptr(), name.ptr()); }));
 }
 
 // Runs `body` on the only argument, which may be given by position or as `keyword`.

@@ -77,11 +77,11 @@ py::tuple window_results(const nvml::Window& window) {
 }  // namespace
 
 void register_sampler(py::module_& module) {
-  py::class_<nvml::Window>(module, "Window")
+  define_class<nvml::Window>(module, "Window")
       .def("close", [](nvml::Window& self) { without_gil([&] { self.close(); }); })
       .def("results", window_results);
 
-  py::class_<OwnedSampler>(module, "Sampler")
+  define_class<OwnedSampler>(module, "Sampler")
       .def(py::init(&make_sampler))
       .def("start", [](const OwnedSampler& self) { return self.native->start(); })
       .def("request_stop", [](const OwnedSampler& self,

@@ -109,7 +109,7 @@ py::tuple find_library() {
 }  // namespace
 
 void register_system(py::module_& module) {
-  py::class_<Hold>(module, "Hold").def(py::init<>()).def("release", &Hold::release);
+  define_class<Hold>(module, "Hold").def(py::init<>()).def("release", &Hold::release);
   module.def("shutdown", [] { without_gil(nvml::session::shutdown); });
   module.def("generation", nvml::session::generation);
   module.def("find_library", find_library);

@@ -131,6 +131,7 @@ def test_import_is_light(gpu_sim):
     assert {name for name in loaded if not name.startswith("gpuprobe")} <= {
         "__future__",
         "_operator",
+        "_types",
         "_weakrefset",
         "atexit",
         "types",
