@@ -1,5 +1,7 @@
 """The generated declarations, the stubs, the checkout and the build options."""
 
+import ast
+import graphlib
 import re
 import shutil
 import sys
@@ -69,3 +71,19 @@ def test_linking_at_build_time(gpu_sim, tmp_path):
         print("libnvidia-ml" in open("/proc/self/maps").read(), gpuprobe.device_count())
     """
     assert python(code, cwd=tmp_path, env={"GPUPROBE_NVML_LIBRARY": None}) == "True 8"
+
+
+def test_imports_run_one_way():
+    graph = {}
+    for path in ROOT.glob("gpuprobe/**/*.py"):
+        graph[path] = set()
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                for name in node.names:
+                    places = (base / f"{name.name}.py", base / name.name / "__init__.py")
+                    places += (base.with_suffix(".py"), base / "__init__.py")
+                    if "_core" not in (name.name, base.name):
+                        graph[path].add(next(place for place in places if place.exists()))
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # It raises at a cycle.
+    assert order.index(ROOT / "gpuprobe/_sampler.py") < order.index(ROOT / "gpuprobe/cli/watch.py")
