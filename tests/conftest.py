@@ -28,6 +28,12 @@ def sanitized(request):
 
 
 @pytest.fixture
+def forking_beside_threads(sanitized):
+    if sanitized:
+        pytest.skip("GCC's sanitizers can leave their own allocator locked in such a child")
+
+
+@pytest.fixture
 def visible(monkeypatch):
     """Sets CUDA_VISIBLE_DEVICES for the test."""
     return lambda value: monkeypatch.setenv("CUDA_VISIBLE_DEVICES", value)

@@ -141,7 +141,7 @@ def test_a_forgotten_sampler_ends(gpu_sim):
     wait_until(lambda: set(os.listdir("/proc/self/task")) <= before)
 
 
-def test_it_does_not_run_in_a_forked_child(gpu_sim):
+def test_it_does_not_run_in_a_forked_child(gpu_sim, forking_beside_threads):
     python("""
         import os, sys, time, gpuprobe
         with gpuprobe.Sampler(interval=0.001) as sampler, gpuprobe.measure(sampler=sampler):

@@ -43,7 +43,7 @@ def test_exits_with_daemon_threads(gpu_sim, times):
     assert output.split() == ["7"] * times
 
 
-def test_forks(gpu_sim, times):
+def test_forks(gpu_sim, times, forking_beside_threads):
     output = python(
         f"""
         import os, gpuprobe
@@ -65,7 +65,9 @@ def test_forks(gpu_sim, times):
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
-def test_multiprocessing(gpu_sim, method, tmp_path):
+def test_multiprocessing(gpu_sim, method, tmp_path, request):
+    if method == "fork":
+        request.getfixturevalue("forking_beside_threads")
     (tmp_path / "main.py").write_text(f"""if True:
         import multiprocessing, os, gpuprobe
         from crowd import Crowd
