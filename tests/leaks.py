@@ -44,7 +44,7 @@ def _census(watched):
 
 
 def leaks(call, watched=(), repeats=50):
-    """What grows or shrinks with every batch of calls. Caches settle, and a leak does not."""
+    """What moves the same way in every batch of calls. Caches settle, and a leak does not."""
     call()
     gc.freeze()  # So that each census need not walk through all of torch.
     try:
@@ -61,11 +61,15 @@ def _always_moving(call, watched, repeats):
             call()
         time.sleep(0.01 * attempt)  # For threads that have been told to end.
         after = _census(watched)
-        moved = {kind for kind in after if abs(after[kind] - before[kind]) >= 0.8 * repeats}
+        moved = {
+            (kind, after[kind] > before[kind])
+            for kind in after
+            if abs(after[kind] - before[kind]) >= 0.8 * repeats
+        }
         suspects = moved if suspects is None else suspects & moved
         if not suspects:
             break
-    return suspects
+    return {kind for kind, _ in suspects}
 
 
 def failing(call, error=Exception):
