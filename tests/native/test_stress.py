@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -94,7 +95,7 @@ def test_shutdown_over_and_over(gpu_sim, times):
     assert (crowd.errors, sum(crowd.sampler.stats().errors), references(gpu_sim)) == ([], 0, 0)
 
 
-def test_shutdown_never_pulls_the_driver_from_under_a_query(gpu_sim, times):
+def test_shutdown_never_pulls_the_driver_from_under_a_query(gpu_sim):
     # With nobody else holding NVML, a shutdown that came too early would make a query start again.
     gpu, done, answers = gpuprobe.device(0), threading.Event(), []
 
@@ -104,11 +105,13 @@ def test_shutdown_never_pulls_the_driver_from_under_a_query(gpu_sim, times):
 
     threads = [threading.Thread(target=poll) for _ in range(2)]
     [thread.start() for thread in threads]
-    while gpu_sim.calls("nvmlShutdown") < 10 * times:
+    end = time.monotonic() + 2  # By time, since how often both are out at once is up to the host.
+    while time.monotonic() < end:
         gpuprobe.shutdown()
     done.set()
     [thread.join() for thread in threads]
     gpuprobe.shutdown()
+    assert gpu_sim.calls("nvmlShutdown") > 1
     assert (gpu_sim.calls("nvmlDeviceGetPowerUsage"), references(gpu_sim)) == (len(answers), 0)
 
 
