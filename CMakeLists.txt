@@ -45,6 +45,7 @@ pybind11_add_module(_core
   csrc/python/device.cpp
   csrc/python/dropin.cpp
   csrc/python/errors.cpp
+  csrc/python/fork.cpp
   csrc/python/latest.cpp
   csrc/python/module.cpp
   csrc/python/ordinals.cpp

@@ -18,6 +18,7 @@ void register_snapshot(py::module_& module);
 void register_sampler(py::module_& module);
 void register_latest(py::module_& module);
 void register_dropin(py::module_& module);
+void unlock_pybind11_in_forked_children();
 
 // Owns the result of a call to CPython, or throws its error.
 inline py::object checked(PyObject* result) {

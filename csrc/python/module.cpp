@@ -4,6 +4,7 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   using namespace gpuprobe::python;
 
   module.doc() = "gpuprobe's native core. Private: use the gpuprobe package.";
+  unlock_pybind11_in_forked_children();
   register_errors(module);
   register_system(module);
   register_records(module);

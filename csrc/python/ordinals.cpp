@@ -157,6 +157,10 @@ PyMethodDef helpers[] = {
 
 void register_ordinals(py::module_& module) {
   cache = new Cache{py::none(), {}, {}, 0, py::none()};
+#ifdef Py_GIL_DISABLED
+  // The thread that held the cache's lock may not exist in a child.
+  host::call_in_forked_children([] { cache->resolve.ptr()->ob_mutex = PyMutex{}; });
+#endif
   if (PyModule_AddFunctions(module.ptr(), helpers) < 0) throw py::error_already_set();
   module.def("current_view", [] { return py::object(py::tuple(current_columns())[kView]); });
   module.def(
