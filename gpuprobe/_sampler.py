@@ -89,7 +89,7 @@ class Sampler(_core.Latest):
     @property
     def running(self) -> bool:
         """False before `start`, after `stop`, and in a forked child."""
-        return self._has_started and self in _started and self._native.is_running()
+        return self in _started and self._native.is_running()
 
     def start(self, timeout: float = 5) -> Sampler:
         """Start, and wait for the first sample. After `timeout` seconds the data is just stale."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from .._lookup import started_torch_device
 from .._quantities import check_seconds
 from ..errors import GpuProbeError
-from ._launcher import SLURM, host_name, number, read_launch
+from ._launcher import SLURM, Launch, host_name, number, read_launch
 from ._meeting import Attendance, check_count
 from ._shares import Pool, read_pool, share_of
 from ._store import StoreLike, open_room
@@ -49,8 +49,8 @@ def isolate_cuda_device(
         raise TypeError(
             "Give all of worker_type, rank, world_size, experiment_name and trial_name, or none."
         )
-    launch = str(read_launch())
-    worker = str(given) if meets else launch
+    launch = read_launch()
+    worker = str(given if meets else launch)
 
     receipt = _read_receipt()
     current = os.environ.get(_VISIBLE)
@@ -68,7 +68,7 @@ def isolate_cuda_device(
         names = (str(worker_type), str(experiment_name), str(trial_name))
         position, workers = _place_by_meeting(pool, names, rank, world_size, store, timeout)
     else:
-        position, workers = _place_by_launcher(pool) if pool.entries else (0, 1)
+        position, workers = _place_by_launcher(pool, launch) if pool.entries else (0, 1)
     if not pool.entries:
         return []
 
@@ -79,7 +79,12 @@ def isolate_cuda_device(
         os.environ[_VISIBLE] = ",".join(share)
     os.environ[ISOLATED] = "1"
     os.environ[_RECEIPT] = json.dumps(
-        {"worker": worker, "launch": launch, "pid": os.getpid(), "share": os.environ.get(_VISIBLE)}
+        {
+            "worker": worker,
+            "launch": str(launch),
+            "pid": os.getpid(),
+            "share": os.environ.get(_VISIBLE),
+        }
     )
     logging.getLogger("gpuprobe").info("Isolated to %s=%s", _VISIBLE, ",".join(share))
     return share
@@ -108,8 +113,7 @@ def _has_cuda_started() -> bool:
     return bool(count_devices(ctypes.byref(ctypes.c_int())) == 0)  # It fails before cuInit.
 
 
-def _place_by_launcher(pool: Pool) -> tuple[int, int]:
-    launch = read_launch()
+def _place_by_launcher(pool: Pool, launch: Launch) -> tuple[int, int]:
     if launch.launcher == SLURM and len(pool.entries) < number("SLURM_GPUS_ON_NODE"):
         return 0, 1  # Slurm has split the node already.
     if launch.local_size is None:
