@@ -1,0 +1,83 @@
+"""What programs and files made with 12028f6 rely on. Nothing here may be loosened."""
+
+import json
+import pickle
+import re
+
+import pytest
+from released import observe
+from support import ROOT, cli, python
+from test_public_api import public_api
+
+import gpuprobe
+
+CASES = ROOT / "tests/cases/released"
+SEEN = json.loads((CASES / "results.json").read_text())["results"]
+METRICS = (
+    *("memory_used", "memory_free", "memory_total", "gpu_util", "memory_util"),
+    *("power", "energy", "temperature", "sm_clock", "memory_clock"),
+)
+
+
+def parameters(line):
+    """Those that can be given by position, and those that only by keyword."""
+    positional, _, keywords = line.partition("(")[2][:-1].partition("*, ")
+    return [[part for part in text.split(", ") if part] for text in (positional, keywords)]
+
+
+def test_every_name_argument_and_flag_is_still_there():
+    today = {line.partition("(")[0]: line for line in public_api()}
+    for line in (CASES / "public-api.txt").read_text().splitlines()[1:]:
+        (positional, keywords), now = parameters(line), parameters(today[line.partition("(")[0]])
+        assert now[0][: len(positional)] == positional, line
+        assert set(keywords) <= set(now[1]), line
+        added = {*now[0], *now[1]} - {*positional, *keywords}
+        assert all("=" in part or part.startswith("**") for part in added), line
+
+
+def test_the_default_metrics(gpu_sim):
+    assert gpuprobe.METRICS == gpuprobe.snapshot().metrics == gpuprobe.Sampler().metrics == METRICS
+    intervals = [0.01, 0.01, 1, 0.1, 0.1, 0.1, 0.1, 1, 0.1, 0.1]
+    assert gpuprobe.Sampler().intervals == dict(zip(METRICS, intervals, strict=True))
+
+
+def test_tuples_keep_their_shape(gpu_sim):
+    gpu, card = gpuprobe.device(0), gpu_sim.gpus[0]
+    assert gpu.utilization() == (card.gpu_util, card.memory_util)
+    assert gpu.clocks() == (card.sm_clock, card.memory_clock)
+    assert gpu.processes() == [(5_000_000, card.memory_used - (1 << 20))]
+
+
+def test_json_keys_and_types(gpu_sim):
+    report = json.loads(cli("--json").stdout)
+    assert list(report) == ["driver", "cuda", "devices"]
+    types = {
+        **dict.fromkeys(("cuda_ordinal", "nvml_index", *METRICS), int),
+        **dict.fromkeys(("power", "energy"), float),
+        **dict.fromkeys(("uuid", "name", "pci_bus_id"), str),
+        **dict.fromkeys(("compute_capability", "processes"), list),
+        **dict.fromkeys(("parent", "problem"), type(None)),
+        "unified_memory": bool,
+        "errors": dict,
+    }
+    row = report["devices"][0]
+    assert {key: type(row[key]) for key in types} == types
+    assert list(row["processes"][0]) == ["pid", "name", "used_memory"]
+
+
+def test_the_recordings_columns(gpu_sim, tmp_path):
+    cli("record", "-o", tmp_path / "run.csv", "--", "true")
+    released = (ROOT / "tests/cases/recording-v1.csv").read_text().splitlines()[0]
+    assert re.match(f"{released}[,\n]", (tmp_path / "run.csv").read_text())
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_pickles_open_whole_and_can_be_stored_again(protocol):
+    results = pickle.loads((CASES / f"results-{protocol}.pickle").read_bytes())
+    assert observe(results) == SEEN
+    assert observe(pickle.loads(pickle.dumps(results))) == SEEN
+
+
+def test_a_pickle_opens_before_gpuprobe_is_imported_and_its_device_reads(gpu_sim):
+    code = f"import pickle; r = pickle.load(open({str(CASES / 'results-5.pickle')!r}, 'rb'))"
+    assert python(f"{code}; print(r['device'].power())") == str(gpu_sim.gpus[1].power)
