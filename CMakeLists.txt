@@ -30,32 +30,11 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 3.0 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-pybind11_add_module(_core
-  csrc/nvml/device.cpp
-  csrc/nvml/inventory.cpp
-  csrc/nvml/library.cpp
-  csrc/nvml/metrics.cpp
-  csrc/nvml/processes.cpp
-  csrc/nvml/readings.cpp
-  csrc/nvml/sampler.cpp
-  csrc/nvml/seat.cpp
-  csrc/nvml/session.cpp
-  csrc/nvml/window.cpp
-  csrc/nvml/host_$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp
-  csrc/python/device.cpp
-  csrc/python/dropin.cpp
-  csrc/python/errors.cpp
-  csrc/python/fork.cpp
-  csrc/python/latest.cpp
-  csrc/python/module.cpp
-  csrc/python/ordinals.cpp
-  csrc/python/records.cpp
-  csrc/python/sampler.cpp
-  csrc/python/snapshot.cpp
-  csrc/python/system.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/nvml/*.cpp csrc/engine/*.cpp csrc/python/*.cpp)
+pybind11_add_module(_core ${sources} csrc/os/$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp)
 # Compiling pybind11's headers once, and not for each file, saves most of the build's time.
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS} $<$<PLATFORM_ID:Windows>:ws2_32>)
 target_compile_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:-fno-plt>)
 install(TARGETS _core LIBRARY DESTINATION gpuprobe)
 

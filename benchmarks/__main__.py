@@ -14,19 +14,21 @@ from pathlib import Path
 from typing import Any
 
 import gpuprobe
-from gpuprobe import _core
+from gpuprobe._devices.topology import inventory
 
-from . import dropin, meeting, probe, report, sampler, threads
+from . import dropin, meeting, probe, released, report, sampler, threads, waiting
 from .drivers import each_driver, has_gpu
-from .harness import Bench, Result
+from .harness import PYNVML, Bench, Result
 
 # Each has `run(bench, driver)`, `run_without_driver(bench)`, or both.
 SUITES = {
+    "waiting": waiting,
     "probe": probe,
     "dropin": dropin,
     "sampler": sampler,
     "meeting": meeting,
     "threads": threads,
+    "released": released,
 }
 
 
@@ -48,7 +50,7 @@ def main() -> int:
                 dataclasses.replace(result, driver=driver.label)
                 for result in getattr(suite, "run", lambda *_: ())(bench, driver)
             ]
-    charted = list(results.get("probe", ()))
+    charted = [each for each in results.get("waiting", ()) if PYNVML in each.figures]
     for name, suite in suites.items():
         results[name] += [
             dataclasses.replace(result, driver="none needed")
@@ -81,7 +83,7 @@ def _describe_machine() -> dict[str, Any]:
         "CPU": f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores",
         "Python": platform.python_version() + ", free-threaded" * threads.is_free_threaded(),
         "GPUs": f"{gpuprobe.device_count()} x {gpuprobe.device(0).name}",
-        "Driver version": _core.driver_version(),
+        "Driver version": inventory().driver_version,
         "Packages": ", ".join(
             f"{name} {installed[name]}" for name in packages if name in installed
         ),

@@ -20,7 +20,7 @@ except ImportError:  # Older releases have no NVML. The results then lack that c
     bindings = None
 
 INSTANT = "simulated, no latency"
-PUBLISHED = "simulated, published latencies"
+PUBLISHED = "simulated, published latencies, driver lock on"
 REAL = "real"
 
 
@@ -53,6 +53,7 @@ def each_driver(simulate: bool) -> Iterator[Driver]:
         yield Driver(INSTANT, names, simulation)
         for function, seconds in PUBLISHED_LATENCIES.items():
             simulation.set_latency(function, seconds)
+        simulation.driver_lock = True
         yield Driver(PUBLISHED, names, simulation)
 
 
@@ -65,6 +66,7 @@ def _peers() -> Iterator[dict[str, Any]]:
     dropin.nvmlInit()
     names["handles"] = [pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid) for gpu in gpus]
     names["handle"] = names["handles"][0]
+    names |= {"dropin": dropin, "our_handle": dropin.nvmlDeviceGetHandleByUUID(gpus[0].uuid)}
     if bindings:
         bindings.init_v2()
         names["bindings"] = bindings

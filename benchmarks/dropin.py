@@ -1,8 +1,7 @@
-"""gpuprobe.pynvml beside pynvml: the hot getters, then every function."""
+"""gpuprobe.pynvml beside pynvml: the getters that probe.py leaves, then every function."""
 
 from __future__ import annotations
 
-import statistics
 import timeit
 from collections.abc import Iterator
 from typing import Any
@@ -15,14 +14,6 @@ from .drivers import INSTANT, Driver
 from .harness import OURS, PYNVML, Bench, Result
 from .nvml_cases import ONLINE, Unanimous, first_arguments
 
-_WITH_TARGETS = [
-    "GetMemoryInfo(handle).free",
-    "GetUtilizationRates(handle).gpu",
-    "GetPowerUsage(handle)",
-    "GetTemperature(handle, 0)",
-    "GetUUID(handle)",
-    "GetName(handle)",
-]
 _OTHERS = [
     "GetTotalEnergyConsumption(handle)",
     "GetClockInfo(handle, 1)",
@@ -30,9 +21,8 @@ _OTHERS = [
     "GetHandleByIndex(0)",
     "GetComputeRunningProcesses(handle)",
 ]
-# pynvml raises nothing in these: the first returns an address, and the rest hide the failure.
-_NO_ERROR_PATH = [
-    "nvmlErrorString",
+# pynvml hides the driver's failure in these.
+_DELIBERATE = [
     "nvmlDeviceSetPowerManagementLimit_v2",
     "nvmlDeviceGetClockOffsets",
     "nvmlDeviceSetClockOffsets",
@@ -41,22 +31,16 @@ _NO_SLOWER = 1 / 1.1
 
 
 def run(bench: Bench, driver: Driver) -> Iterator[Result]:
-    uuid, is_instant = driver.names["gpu"].uuid, driver.label == INSTANT
-    names = {**driver.names, "dropin": dropin, "our_handle": dropin.nvmlDeviceGetHandleByUUID(uuid)}
-    speedups = []
-    for call in [*_WITH_TARGETS, *(_OTHERS if is_instant else ())]:
+    if (
+        driver.label != INSTANT
+    ):  # Never on a real driver: this calls setters, if only on a stand-in.
+        return
+    for call in _OTHERS:
         ours = f"dropin.nvmlDevice{call}".replace("handle", "our_handle")
-        result = bench.time(
-            f"nvmlDevice{call}", {OURS: ours, PYNVML: f"pynvml.nvmlDevice{call}"}, names
-        )
-        if is_instant and call in _WITH_TARGETS:
-            speedups.append(result.expect(PYNVML, 4).speedup(PYNVML))
-        yield result
-    if is_instant:  # Never on a real driver: this calls setters, if only on a library of its own.
-        mean = statistics.geometric_mean(speedups)
-        yield Result("the first six, geometric mean", {}).at_least("5x pynvml", mean, 5)
-        yield _least_gain(bench, "succeeding", status=0)
-        yield _least_gain(bench, "failing", status=3)
+        statements = {OURS: ours, PYNVML: f"pynvml.nvmlDevice{call}"}
+        yield bench.time(f"nvmlDevice{call}", statements, driver.names)
+    yield _least_gain(bench, "succeeding", status=0)
+    yield _least_gain(bench, "failing", status=3)
 
 
 def run_without_driver(bench: Bench) -> Iterator[Result]:
@@ -66,12 +50,28 @@ def run_without_driver(bench: Bench) -> Iterator[Result]:
 
 def _least_gain(bench: Bench, title: str, status: int) -> Result:
     with Unanimous(status).behind(dropin, pynvml):
-        results = [
-            _compare(bench, name) for name in ONLINE if not (status and name in _NO_ERROR_PATH)
-        ]
+        # That one returns an address, which a library that fails everything would make up.
+        names = [name for name in ONLINE if not (status and name == "nvmlErrorString")]
+        outcomes = {name: {_outcome(module, name) for module in (dropin, pynvml)} for name in names}
+        # Only like work is compared: where one raises and the other does not, it is left out.
+        unlike = [name for name, seen in outcomes.items() if len(seen) > 1]
+        if unexpected := set(unlike) - set(_DELIBERATE):
+            raise AssertionError(f"The two modules end differently in {sorted(unexpected)}.")
+        results = [_compare(bench, name) for name in names if name not in unlike]
     worst = min(results, key=lambda result: result.speedup(PYNVML))
     worst.work = f"the least gain of {len(results)} functions, {title}: {worst.work}"
+    worst.notes = f"Left out, as they differ on purpose: {', '.join(unlike)}" if unlike else ""
     return worst.expect(PYNVML, _NO_SLOWER)
+
+
+def _outcome(module: Any, name: str) -> str:
+    try:
+        getattr(module, name)(*first_arguments(module, name))
+    except Exception as error:
+        if module is dropin and not isinstance(error, dropin.NVMLError):
+            raise
+        return type(error).__name__
+    return "returns"
 
 
 def _compare(bench: Bench, name: str) -> Result:
@@ -86,4 +86,5 @@ def _compare(bench: Bench, name: str) -> Result:
 
 def _timer(module: Any, name: str) -> timeit.Timer:
     names = {"function": getattr(module, name), "arguments": first_arguments(module, name)}
-    return timeit.Timer("try: function(*arguments)\nexcept Exception: pass", globals=names)
+    names["NVMLError"] = module.NVMLError
+    return timeit.Timer("try: function(*arguments)\nexcept NVMLError: pass", globals=names)

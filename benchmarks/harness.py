@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 import timeit
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from typing import Any
 
 OURS = "gpuprobe"
 PYNVML = "pynvml"
+CACHED_PYNVML = "pynvml behind a cache"
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Result:
     unit: str = "s"
     driver: str = ""
     targets: list[Target] = field(default_factory=list)
+    notes: str = ""
 
     def speedup(self, peer: str) -> float:
         return self.figures[peer] / self.figures[OURS]
@@ -75,8 +79,17 @@ class Bench:
         timers = {who: self._timer(statement, names) for who, statement in statements.items()}
         return Result(work, self.in_turns(timers))
 
+    def each_call(self, call: Callable[[], object]) -> list[float]:
+        """The seconds of each call in one turn, for work whose tail matters."""
+        times: list[float] = []
+        end = time.perf_counter() + self.turn
+        while (began := time.perf_counter()) < end or not times:
+            call()
+            times.append(time.perf_counter() - began)
+        return times
+
     def time_imports(self, work: str, modules: Mapping[str, str]) -> Result:
-        timers = {who: _import_timer(module) for who, module in modules.items()}
+        timers = {who: import_timer(module) for who, module in modules.items()}
         return Result(work, self.in_turns(timers))
 
     def _timer(self, statement: str, names: dict[str, Any]) -> Callable[[], float]:
@@ -88,17 +101,23 @@ class Bench:
         return lambda: timer.timeit(count) / count
 
 
-def _import_timer(module: str) -> Callable[[], float]:
+def import_timer(module: str, environ: Mapping[str, str] = os.environ) -> Callable[[], float]:
     code = f"from time import perf_counter as t; s = t(); import {module}; print(t() - s)"
 
     def take() -> float:
         # Away from the checkout, so that the installed package is the one timed.
         return float(
-            subprocess.check_output([sys.executable, "-c", code], cwd=tempfile.gettempdir())
+            subprocess.check_output(
+                [sys.executable, "-c", code], cwd=tempfile.gettempdir(), env=environ
+            )
         )
 
     take()  # Writes the bytecode.
     return take
+
+
+def percentile(times: list[float], rank: int) -> float:
+    return sorted(times)[min(len(times) - 1, len(times) * rank // 100)]
 
 
 class Spinner:

@@ -46,17 +46,20 @@ _GETTERS: dict[str, Callable[[Any], Any]] = {
 @contextmanager
 def _with_pynvml(intervals: Intervals) -> Iterator[list[float]]:
     handles = [pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid) for gpu in gpuprobe.devices()]
-    due = {name: 0.0 for name in intervals if name in _GETTERS}
-    seen: list[float] = []
-    done = threading.Event()
+    periods = {name: -1 for name in intervals if name in _GETTERS}
+    tick, seen, done = min(intervals.values()), list[float](), threading.Event()
 
     def poll() -> None:
-        while not done.wait(max(0, min(due.values()) - time.monotonic())):
-            for name, at in due.items():
-                if at <= (now := time.monotonic()):
+        """On the sampler's own grid, so that both make the same calls."""
+        began = time.monotonic()
+        while not done.is_set():
+            ticks = int((time.monotonic() - began) / tick)
+            for name, last in periods.items():
+                if (period := int((ticks + 0.5) * tick / intervals[name])) > last:
+                    periods[name] = period
                     values = [_GETTERS[name](handle) for handle in handles]
-                    due[name] = max(at + intervals[name], now)
                     seen.extend(values[:1] if name == "memory_used" else ())
+            done.wait(max(0, began + (ticks + 1) * tick - time.monotonic()))
 
     thread = threading.Thread(target=poll)
     thread.start()

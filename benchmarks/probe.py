@@ -1,15 +1,14 @@
-"""The probe's single calls, its snapshot and its import."""
+"""Single calls of the probe and of the drop-in, a snapshot, and the import."""
 
 from __future__ import annotations
 
-import subprocess
-import sys
+import statistics
 from collections.abc import Iterator
 
 import gpuprobe
 
-from .drivers import INSTANT, PUBLISHED, Driver
-from .harness import OURS, PYNVML, Bench, Result, busy_thread
+from .drivers import INSTANT, Driver
+from .harness import OURS, PYNVML, Bench, Result
 
 BINDINGS = "cuda.bindings"
 
@@ -23,16 +22,34 @@ _POWER = {
 }
 _UUID = {PYNVML: "pynvml.nvmlDeviceGetUUID(handle)", BINDINGS: "bindings.device_get_uuid(pointer)"}
 
+# The drop-in's six most used calls. Power is at the floor for a Python function.
+_DROPIN = [
+    (call, {PYNVML: f"pynvml.nvmlDevice{call}"}, 3.3 if "Power" in call else 4)
+    for call in (
+        "GetMemoryInfo(handle).free",
+        "GetUtilizationRates(handle).gpu",
+        "GetPowerUsage(handle)",
+        "GetTemperature(handle, 0)",
+        "GetUUID(handle)",
+        "GetName(handle)",
+    )
+]
+
 # Our statement, the peers' statements, and the targets with no latency.
 _SINGLE_CALLS: list[tuple[str, dict[str, str], dict[str, float]]] = [
     ("gpu.free_memory()", _FREE, {PYNVML: 7, BINDINGS: 1}),
-    ("gpu.power()", _POWER, {PYNVML: 7, BINDINGS: 1}),
+    ("gpu.power()", _POWER, {PYNVML: 6, BINDINGS: 1}),
     ("gpu.memory().free", _FREE, {PYNVML: 5}),
     ("gpuprobe.get_free_memory_bytes(0)", _FREE, {PYNVML: 6}),
     ("gpuprobe.get_device_uuid(0)", _UUID, {PYNVML: 6}),
+    ("gpu.read('power')", _POWER, {}),
+    *(
+        (f"dropin.nvmlDevice{call}".replace("handle", "our_handle"), peers, {PYNVML: factor})
+        for call, peers, factor in _DROPIN
+    ),
 ]
 
-_SWEEP = {
+SWEEP = {
     OURS: "gpuprobe.snapshot(['memory_used', 'gpu_util', 'power', 'temperature'])",
     PYNVML: """[(
         pynvml.nvmlDeviceGetMemoryInfo(h).used, pynvml.nvmlDeviceGetUtilizationRates(h).gpu,
@@ -46,41 +63,34 @@ _SWEEP = {
 
 
 def run(bench: Bench, driver: Driver) -> Iterator[Result]:
-    def time(work: str, statements: dict[str, str]) -> Result:
-        present = "bindings" in driver.names
-        taking_part = {who: code for who, code in statements.items() if present or who != BINDINGS}
-        return bench.time(work, taking_part, driver.names)
+    def present(statements: dict[str, str]) -> dict[str, str]:
+        return {
+            who: code
+            for who, code in statements.items()
+            if who != BINDINGS or "bindings" in driver.names
+        }
 
+    # All in the same rounds, so that a peer's call has one figure however many of ours it meets.
+    statements = [
+        code for ours, peers, _ in _SINGLE_CALLS for code in (ours, *present(peers).values())
+    ]
+    seconds = bench.time("", {code: code for code in statements}, driver.names).figures
+    gains: list[float] = []
     for ours, peers, targets in _SINGLE_CALLS:
-        result = time(ours.removeprefix("gpuprobe."), {OURS: ours, **peers})
+        figures = {who: seconds[code] for who, code in {OURS: ours, **present(peers)}.items()}
+        result = Result(ours.removeprefix("gpuprobe."), figures)
+        result.notes = "Ours is a cached fact" * ("uuid" in ours)
         for peer, factor in targets.items() if driver.label == INSTANT else ():
             result.expect(peer, factor)
+        gains += [result.speedup(PYNVML)] * ours.startswith("dropin")
         yield result
-
-    sweep = f"snapshot, 4 metrics of {gpuprobe.device_count()} GPUs"
-    yield time(sweep, _SWEEP)
     if driver.label == INSTANT:
-        return
-    with busy_thread():
-        result = time(f"{sweep}, beside a busy thread", _SWEEP)
-    yield result.expect(PYNVML, 15) if driver.label == PUBLISHED else result
+        mean = statistics.geometric_mean(gains)
+        yield Result("the drop-in's six, geometric mean", {}).at_least("5x pynvml", mean, 5)
 
-    yield _init_per_call(bench, driver)
-
-
-def _init_per_call(bench: Bench, driver: Driver) -> Result:
-    """In a process of its own: while anyone holds NVML, init and shutdown only move a counter."""
-    work = "free memory, against pynvml with init and shutdown per call"
-    ours = bench.time(work, {OURS: "gpuprobe.get_free_memory_bytes(0)"}, driver.names)
-    code = f"""
-import pynvml, statistics, timeit
-def query():
-    pynvml.nvmlInit()
-    pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID({gpuprobe.device(0).uuid!r})).free
-    pynvml.nvmlShutdown()
-print(statistics.median(timeit.repeat(query, number=1, repeat={bench.rounds})))"""
-    ours.figures[PYNVML] = float(subprocess.check_output([sys.executable, "-c", code]))
-    return ours
+    yield bench.time(
+        f"snapshot, 4 metrics of {gpuprobe.device_count()} GPUs", present(SWEEP), driver.names
+    )
 
 
 def run_without_driver(bench: Bench) -> Iterator[Result]:

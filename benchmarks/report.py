@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from .harness import OURS, Result
+from .harness import CACHED_PYNVML, OURS, Result
 
-_COLOURS = {OURS: "#2a7f3f", "pynvml": "#8a8a8a", "cuda.bindings": "#4878b0"}
+_COLOURS = {
+    OURS: "#2a7f3f",
+    "pynvml": "#8a8a8a",
+    "cuda.bindings": "#4878b0",
+    CACHED_PYNVML: "#c9a227",
+}
 
 
 def show(value: float, unit: str) -> str:
@@ -24,8 +29,13 @@ def markdown(results: Sequence[Result]) -> str:
     for driver in dict.fromkeys(result.driver for result in results):
         group = [result for result in results if result.driver == driver]
         contenders = list(dict.fromkeys(who for result in group for who in result.figures))
-        lines += [f"### Driver: {driver}", "", _row("Work", *contenders, "Target: measured")]
-        lines.append(_row(*["---"] * (len(contenders) + 2)))
+        notes = ["Notes"] * any(result.notes for result in group)
+        lines += [
+            f"### Driver: {driver}",
+            "",
+            _row("Work", *contenders, "Target: measured", *notes),
+        ]
+        lines.append(_row(*["---"] * (len(contenders) + 2 + len(notes))))
         for result in group:
             figures = result.figures
             cells = [
@@ -35,7 +45,9 @@ def markdown(results: Sequence[Result]) -> str:
                 f"{target.text}: {target.measured:.3g}{'' if target.met else ' **missed**'}"
                 for target in result.targets
             ]
-            lines.append(_row(result.work, *cells, "; ".join(targets)))
+            lines.append(
+                _row(result.work, *cells, "; ".join(targets), *[result.notes] * len(notes))
+            )
         lines.append("")
     return "\n".join(lines)
 
@@ -50,7 +62,7 @@ def draw(results: Sequence[Result], path: Path) -> None:
     from matplotlib.patches import Patch
 
     drivers = list(dict.fromkeys(result.driver for result in results))
-    figure = Figure(figsize=(5.5 * len(drivers), 5.6), layout="constrained")
+    figure = Figure(figsize=(6.5 * len(drivers), 5.6), layout="constrained")
     for axes, driver in zip(
         figure.subplots(1, len(drivers), squeeze=False)[0], drivers, strict=True
     ):
@@ -70,7 +82,7 @@ def draw(results: Sequence[Result], path: Path) -> None:
     figure.legend(
         handles=legend,
         loc="outside lower center",
-        ncols=3,
+        ncols=4,
         frameon=False,
         title="Time per call; shorter is better",
     )

@@ -15,7 +15,6 @@ from pathlib import Path
 
 import gpuprobe
 from gpuprobe import sim
-from gpuprobe._metrics import DEFAULT_INTERVALS
 
 from .drivers import INSTANT, PUBLISHED, Driver
 from .harness import OURS, PYNVML, Bench, Result, busy_thread
@@ -61,14 +60,12 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
         )
     yield result.expect(PYNVML, 100) if has_targets else result
 
-    slowdowns = {
-        who: _slowdown(bench, poll, rounds=bench.rounds * (9 if who == OURS else 1))
-        for who, poll in POLLERS.items()
-    }
+    slowdowns = {who: _slowdown(bench, poll) for who, poll in POLLERS.items()}
     result = Result("slowdown of a busy thread, every metric at the default rates", slowdowns, "%")
     yield result.at_most("under 1%", slowdowns[OURS], 1) if has_targets else result
 
     if driver.simulation:
+        yield from _with_a_hung_gpu(bench, driver.simulation)
         yield from _scaling(bench)
 
 
@@ -100,23 +97,49 @@ def _spikes_caught(bench: Bench, poll: Poller) -> float:
     return 100 * len(set(seen) - {usual}) / spikes
 
 
-def _slowdown(bench: Bench, poll: Poller, rounds: int) -> float:
-    """The median of pairs of short turns, since the host's own speed moves by far more than 1%."""
+def _slowdown(bench: Bench, poll: Poller) -> float:
+    """The share of its time that a busy thread spends off the CPU, less that with no polling.
 
-    def laps() -> int:
-        end = time.monotonic() + bench.seconds(0.1)
-        count = 0
-        while time.monotonic() < end:
+    Its laps would not do: the host's own speed moves by far more than 1%.
+    """
+
+    def stalled() -> float:
+        began, used = time.perf_counter(), time.thread_time()
+        while (elapsed := time.perf_counter() - began) < bench.seconds(1):
             sum(range(200))
-            count += 1
-        return count
+        return 1 - (time.thread_time() - used) / elapsed
 
-    def ratio() -> float:
-        alone = laps()
-        with poll(DEFAULT_INTERVALS):
-            return laps() / alone
+    def lost() -> float:
+        alone = stalled()
+        with poll(gpuprobe.Sampler().intervals):
+            return stalled() - alone
 
-    return 100 * (1 - statistics.median(ratio() for _ in range(rounds)))
+    return 100 * statistics.median(lost() for _ in range(1 + bench.rounds // 5))
+
+
+def _with_a_hung_gpu(bench: Bench, machine: sim.Simulation) -> Iterator[Result]:
+    machine.driver_lock = False
+    with gpuprobe.Sampler("memory_used", 0.001) as sampler, busy_thread():
+        with gpuprobe.measure(sampler=sampler):
+            began = time.monotonic()
+            machine.gpus[3].hang()
+            time.sleep(bench.seconds(5))
+            history, ended = sampler.history(), time.monotonic()
+        closing = time.monotonic() - ended
+        machine.gpus[3].heal()
+    machine.driver_lock = True
+    rows = history["memory_used"][history["time"] >= began]
+    taken = 100 * (rows[:, 7] == rows[:, 7]).sum() / ((ended - began) * 1000)
+    work = "ticks taken on the other 7 GPUs at 1 kHz, with one hung, beside a busy thread"
+    yield Result(work, {OURS: taken}, "%", notes="The lock is off").at_least("95%", taken, 95)
+
+    with gpuprobe.measure():
+        machine.gpus[3].hang()
+        ended = time.monotonic()
+    closing = max(closing, time.monotonic() - ended)
+    machine.gpus[3].heal()
+    work = "closing a window after a GPU hangs, at worst"
+    yield Result(work, {OURS: closing}).at_most("within 1 s", closing, 1)
 
 
 def _scaling(bench: Bench) -> Iterator[Result]:
@@ -125,7 +148,9 @@ def _scaling(bench: Bench) -> Iterator[Result]:
     growth = many["growth"] / 1024
     result = Result("memory gained in ten times the ring's samples, 64 GPUs", {OURS: growth}, "KiB")
     yield result.at_most("under 64 KiB", growth, 64)
-    result = Result("CPU time for a sample of 64 GPUs' memory", {OURS: many["sample"]})
+    result = Result(
+        "CPU time for a sample of 64 GPUs' memory", {OURS: many["sample"]}, notes="No latency"
+    )
     yield result.at_most("at most 8x that of 8 GPUs", many["sample"] / few["sample"], 8)
     result = Result("history() of ten times the samples, 8 GPUs", {OURS: few["long history"]})
     yield result.at_most("at most 10x", few["long history"] / few["short history"], 10)
@@ -143,7 +168,8 @@ def _at_scale(gpus: int, seconds: float) -> dict[str, float]:
         while sampler.stats().samples < samples:
             time.sleep(0.05)
 
-    with sim.Simulation(node, latencies=sim.PUBLISHED_LATENCIES, count_calls=False):
+    # With no latency: the simulator spins through one, and that CPU time is not ours.
+    with sim.Simulation(node, count_calls=False):
         with gpuprobe.Sampler("memory_used", 0.001, capacity=capacity) as sampler:
             wait_for(capacity + 1)
             before, began, samples = resident(), time.process_time(), sampler.stats().samples

@@ -7,8 +7,9 @@ joules, °C, MHz, percent and seconds. Fixed facts are attributes; readings are 
 from . import _find_core  # noqa: F401 (it must run first)
 
 # isort: split
+from . import _released  # noqa: F401 (old pickles need it)
+from ._catalog import CATALOG, METRICS, Metric
 from ._core import (
-    METRICS,
     Clocks,
     Memory,
     Process,
@@ -17,19 +18,20 @@ from ._core import (
     get_device_uuid,
     get_free_memory_bytes,
 )
-from ._device import Device
-from ._lookup import device, device_count, devices, gpu_count, physical_devices
-from ._measure import Measurement, measure
-from ._per_device import PerDevice
-from ._sampler import History, Sampler, SamplerStats
-from ._session import nvml_context, shutdown
-from ._snapshot import Snapshot, snapshot
-from ._wait import wait_for_memory
+from ._devices.device import Device
+from ._devices.lookup import device, device_count, devices, gpu_count, physical_devices
+from ._devices.selection import PerDevice
+from ._devices.session import nvml_context, shutdown
+from ._sampling.measure import Measurement, measure
+from ._sampling.sampler import Cursor, History, Sampler, SamplerStats
+from ._sampling.snapshot import Snapshot, snapshot
+from ._sampling.wait import wait_for_memory
 from .errors import (
     AccessError,
     DeviceNotFoundError,
     DriverMismatchError,
     DriverNotLoadedError,
+    DriverTimeoutError,
     GpuLostError,
     GpuProbeError,
     LibraryNotFoundError,
@@ -41,19 +43,23 @@ from .errors import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "CATALOG",
     "METRICS",
     "AccessError",
     "Clocks",
+    "Cursor",
     "Device",
     "DeviceNotFoundError",
     "DriverMismatchError",
     "DriverNotLoadedError",
+    "DriverTimeoutError",
     "GpuLostError",
     "GpuProbeError",
     "History",
     "LibraryNotFoundError",
     "Measurement",
     "Memory",
+    "Metric",
     "MissingPackageError",
     "NotSupportedError",
     "PerDevice",

@@ -42,3 +42,15 @@ def parse_size(size: float | str) -> int:
 def format_size(size: float) -> str:
     scale, unit = (2**30, "GiB") if abs(size) >= 2**30 else (2**20, "MiB")
     return f"{size / scale:.1f} {unit}"
+
+
+def format_value(value: float, unit: str) -> str:
+    """A metric's value for people to read. `unit` is the catalog's."""
+    if value != value:
+        return "nan"
+    if unit in ("bytes", "bytes/s"):
+        return format_size(value) + unit.removeprefix("bytes")
+    if unit == "bits":
+        return hex(int(value))
+    number = f"{value:.{3 if unit == 's' else 1}f}".rstrip("0").rstrip(".")
+    return number + {"percent": "%", "°C": "°C", "count": "", "": ""}.get(unit, f" {unit}")

@@ -6,6 +6,8 @@ import os
 class GpuProbeError(RuntimeError):
     """The base of every gpuprobe error. `code` is NVML's status, where NVML gave one."""
 
+    since: float | None = None  # In `Measurement.errors`: how many seconds into the window.
+
     def __init__(self, message: str, code: int | None = None) -> None:
         super().__init__(message)
         self.code = code
@@ -43,16 +45,22 @@ class WaitTimeoutError(GpuProbeError, TimeoutError):
     """What was waited for did not happen in time."""
 
 
+class DriverTimeoutError(GpuProbeError, TimeoutError):
+    """The driver gave no answer in time."""
+
+
 class MissingPackageError(GpuProbeError, ImportError):
     """An optional package is needed, and is not installed."""
 
 
+SILENT = 2**32 - 1  # The core's own status for a call that has not returned.
 NO_PERMISSION = 4
 _LIBRARY_NOT_FOUND = 12
 _UNKNOWN = 999
 
 _CONTAINER = "A running container can lose its GPUs when systemd reloads: restart it."
 _RESET = "Look for an Xid line in `dmesg`, then reset the GPU or reboot."
+_HUNG = "Allow it longer, or, if it stays silent, look for an Xid line in `dmesg`."
 _MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
     2: (NotSupportedError, "A MIG slice answers so for what only its `.parent` has."),
     3: (NotSupportedError, "This device does not offer it. For a MIG slice, try its `.parent`."),
@@ -85,15 +93,25 @@ def error_for_status(
     code: int, text: str, action: str, subject: object, library: str
 ) -> GpuProbeError:
     """The error for a failure to do `action` to `subject`, which the driver calls `text`."""
+    asked = f"Cannot {action}" + ("" if subject is None else f" of {subject}")
+    if code == SILENT:
+        return DriverTimeoutError(f"{asked}: the driver is not answering. {_HUNG}")
     kind, advice = _MEANINGS.get(code, (GpuProbeError, "Run `gpuprobe doctor`, and see `dmesg`."))
     if code == _UNKNOWN:
         # This is all that NVML says when a container's access is taken away: then it
         # fails as a whole, and not for one device.
         kind, advice = (AccessError if subject is None else kind), f"{_CONTAINER} {advice}"
-    asked = f"Cannot {action}" + ("" if subject is None else f" of {subject}")
     if code == _LIBRARY_NOT_FOUND:
         if os.environ.get("GPUPROBE_NVML_LIBRARY"):
             advice = "GPUPROBE_NVML_LIBRARY names the only library to try: correct it or unset it."
         return kind(f"{asked}: {text}\n{advice}", code)
     source = f" from {library}" if subject is None or kind is DriverNotLoadedError else ""
     return kind(f"{asked}: {text} (NVML error {code}{source}). {advice}", code)
+
+
+def unknown_metric(name: object, known: tuple[str, ...], what: str = "metric") -> ValueError:
+    import difflib
+
+    nearest = difflib.get_close_matches(str(name)[:100].lower(), known, 1, cutoff=0.5)
+    guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return ValueError(f"Unknown {what} {name!r:.100}.{guess} Choose from: {', '.join(known)}.")

@@ -33,12 +33,16 @@ def test_declarations_have_the_real_headers_layout(tmp_path):
 def test_the_core_names_no_function_that_changes_a_gpu():
     names = set(re.findall(rb"(?<!_)nvml[A-Z]\w+(?=\0)", Path(_core.__file__).read_bytes()))
     others = {name for name in names if not re.match(rb"nvml(Device|System)Get", name)}
-    assert others == {b"nvmlInit_v2", b"nvmlShutdown", b"nvmlErrorString"}
+    sampling = b"QueryDeviceSupport SampleAlloc SampleFree SampleGet MigSampleGet MetricsGet"
+    assert others == {
+        *(b"nvmlInit_v2", b"nvmlShutdown", b"nvmlErrorString"),
+        *(b"nvmlGpm" + name for name in sampling.split()),
+    }
 
 
 def test_stubs_cover_the_core():
     stub = (ROOT / "gpuprobe/_core.pyi").read_text()
-    declared = set(re.findall(r"^(?:def |class )?(\w+)[(:]", stub, re.M))
+    declared = set(re.findall(r"^(?:def |class )?([^\W_]\w*)[(:]", stub, re.M))
     assert declared == {name for name in vars(_core) if not name.startswith("_")}
 
 
@@ -86,4 +90,6 @@ def test_imports_run_one_way():
                     if "_core" not in (name.name, base.name):
                         graph[path].add(next(place for place in places if place.exists()))
     order = list(graphlib.TopologicalSorter(graph).static_order())  # It raises at a cycle.
-    assert order.index(ROOT / "gpuprobe/_sampler.py") < order.index(ROOT / "gpuprobe/cli/watch.py")
+    assert order.index(ROOT / "gpuprobe/_sampling/sampler.py") < order.index(
+        ROOT / "gpuprobe/cli/watch.py"
+    )

@@ -11,7 +11,7 @@ import inspect
 from pathlib import Path
 
 PINNED = Path(__file__).parent / "cases/public-api.txt"
-MODULES = ["", ".visible", ".sim", ".distributed", ".precision", ".patches", ".models"]
+MODULES = ["", ".aio", ".visible", ".sim", ".distributed", ".precision", ".patches", ".models"]
 
 
 def signature(value):
@@ -49,9 +49,9 @@ def public_api():
     for module in (importlib.import_module(f"gpuprobe{suffix}") for suffix in MODULES):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    yield from describe(
-        "gpuprobe.pynvml.install", importlib.import_module("gpuprobe.pynvml").install
-    )
+    for name in ("configure", "install"):
+        function = getattr(importlib.import_module("gpuprobe.pynvml"), name)
+        yield from describe(f"gpuprobe.pynvml.{name}", function)
     yield from flags("gpuprobe", importlib.import_module("gpuprobe.cli")._parser())
 
 

@@ -68,7 +68,7 @@ def test_the_dropin_does(library):
 
 
 def test_every_symbol_is_there_or_has_a_fallback_that_is(library):
-    code = "from gpuprobe import _core; print(*_core.find_library()[2])"
+    code = "from gpuprobe import _core; print(*_core.find_library().missing)"
     missing = set(on(library, "-c", code).stdout.split())
     assert missing == FALLBACKS.keys()
     code = f"import ctypes; ctypes.CDLL({str(library)!r}).{FALLBACKS['nvmlDeviceGetTemperatureV']}"

@@ -195,3 +195,36 @@ def test_in_a_terminal_the_command_gets_one_sigint(gpu_sim, tmp_path, by_key):
         assert recorder.wait(30) == 11
     os.close(ours)
     os.close(theirs)
+
+
+def test_more_metrics_are_recorded_and_drawn(gpu_sim, tmp_path):
+    path, more = tmp_path / "run.csv", "tensor_active,power,fan_speed,clock_reasons"
+    done = cli("record", "-o", path, "-d", "0", "-m", more, "-m", "pcie_tx", "--", "true")
+    assert re.search(r"tensor_active mean/peak.*\ncuda:0 +45% / 45% +- +0x0", done.stderr)
+    frame, released = pd.read_csv(path), SAMPLE.read_text().partition("\n")[0].split(",")
+    added = {"tensor_active_percent": 45, "clock_reasons": 0, "pcie_tx_bytes_per_second": 360 << 20}
+    assert list(frame)[: len(released)] == released
+    assert frame[list(added)].iloc[0].to_dict() == added
+    assert frame.fan_speed_percent.isna().all()
+    cli("plot", path, "-o", tmp_path / "run.svg")
+    drawn = (tmp_path / "run.svg").read_text()
+    assert ("tensor_active" in drawn, "pcie_tx" in drawn, "fan_speed" in drawn) == (
+        True,
+        True,
+        False,
+    )
+
+
+def test_watch_shows_more_metrics(gpu_sim):
+    output = cli(
+        "watch", "-n", "1", "-d", "0", "-m", "sm_clock,fan_speed,sm_active,nvlink_rx"
+    ).stdout
+    assert re.search(r"(?s)sm_clock.*0 +1410 MHz +- +81%.*nvlink_rx.*17.6 GiB/s", output)
+
+
+def test_record_says_when_a_gpu_was_lost(gpu_sim, tmp_path):
+    lose = "import gpuprobe.sim; gpuprobe.sim.current().gpus[5].lost = True"
+    done = cli("record", "-o", tmp_path / "a.csv", "--", sys.executable, "-c", lose)
+    assert re.findall(r"(cuda:\d): The results are partial from .*GPU is lost", done.stderr) == [
+        "cuda:5"
+    ]

@@ -3,11 +3,13 @@
 import ctypes
 import json
 import os
+import subprocess
 import sys
 import time
 
+import pynvml
 import pytest
-from support import GIB, python, run
+from support import GIB, python, run, wait_until
 
 import gpuprobe
 from gpuprobe import sim
@@ -122,3 +124,87 @@ def test_the_fixture_in_a_users_project(pytester):
             assert nvitop.Device(7).gpu_utilization() == 42
     """)
     pytester.runpytest_subprocess("--strict-markers").assert_outcomes(passed=2)
+
+
+@pytest.mark.gpu_sim("single")
+def test_a_process_takes_its_memory_and_gives_it_back(gpu_sim):
+    card, gpu = gpu_sim.gpus[0], gpuprobe.device(0)
+    idle = gpu.memory()
+    card.add_process(123, 70 << 30)
+    card.add_process(124, "2GiB")
+    assert (gpu.memory().used - idle.used, idle.free - gpu.free_memory()) == (72 * GIB, 72 * GIB)
+    card.clear_processes()
+    assert gpu.memory() == idle
+    card.memory_used = "10GiB"  # A process that fits is taken to be what this is for.
+    card.add_process(125, "10GiB")
+    assert gpu.memory().used == 10 * GIB
+    card.add_process(126, "1TiB")
+    assert gpu.memory().used + gpu.memory().reserved == gpu.memory().total
+
+
+@pytest.mark.gpu_sim(
+    sim.Node([sim.GpuSpec("A100", memory_used="70GiB", fan_speed=55, power=None), "t4"])
+)
+def test_describing_ones_own_machine_with_the_marker_alone():
+    a100, t4 = gpuprobe.physical_devices()
+    assert (a100.memory().used, a100.read("fan_speed"), t4.name) == (
+        70 * GIB,
+        55,
+        "Tesla T4 (simulated)",
+    )
+    assert (a100.processes(), gpuprobe.gpu_count()) == ([], 2)
+    with pytest.raises(gpuprobe.NotSupportedError):
+        a100.power()
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        gpuprobe.GpuLostError,
+        gpuprobe.GpuLostError("gone"),
+        pynvml.NVMLError_GpuIsLost,
+        pynvml.NVMLError(15),
+        "gpu_is_lost",
+    ],
+)
+def test_fail_takes_an_exception(gpu_sim, error):
+    gpu_sim.gpus[0].fail(pynvml.nvmlDeviceGetPowerUsage, error)
+    with pytest.raises(gpuprobe.GpuLostError):
+        gpuprobe.device(0).power()
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda: sim.GpuSpec("A1000"), "Choose from: H100"),
+        (lambda: sim.GpuSpec("A100", memory_usd=1), "Did you mean 'memory_used'"),
+        (lambda: sim.GpuSpec("A100", load="high"), "from 0 to 1"),
+        (lambda: sim.Node(["A100"], driver=580), "580.95.05"),
+        (lambda: sim.Simulation(sim.Node(sim.GpuSpec("A100", memory_used="lots"))), "40GiB"),
+        (lambda: sim.Simulation(sim.Node(sim.GpuSpec("A100", power="hot"))), "must be a number"),
+        (lambda: sim.Simulation().fail(None, KeyError), "GpuLostError"),
+        (lambda: sim.Simulation().fail(None, gpuprobe.DriverTimeoutError), "hang"),
+    ],
+)
+def test_a_wrong_description_is_named(make, advice):
+    with pytest.raises(ValueError, match=advice):
+        make()
+
+
+@pytest.mark.gpu_sim(driver_lock=True, latencies={"nvmlDeviceGetPowerUsage": 0.1})
+def test_the_drivers_lock_makes_calls_queue(gpu_sim):
+    gpuprobe.devices()
+    began = time.monotonic()
+    assert gpuprobe.snapshot("power", timeout=60).errors == {}
+    assert time.monotonic() - began >= 0.8
+
+
+@pytest.mark.gpu_sim(driver_lock=True)
+def test_the_lock_spans_processes_and_survives_its_holders_death(gpu_sim):
+    gpu = gpuprobe.device(1)
+    gpu_sim.gpus[0].hang("nvmlDeviceGetPowerUsage")
+    code = "import gpuprobe; gpuprobe.device(0).power()"
+    with subprocess.Popen([sys.executable, "-c", code], cwd="/") as holder:
+        wait_until(lambda: gpuprobe.snapshot("temperature", gpu, timeout=0.5).errors)
+        holder.kill()
+    assert gpu.read("power", timeout=60) == gpu_sim.gpus[1].power

@@ -29,15 +29,42 @@
 
 inline constexpr int NVML_VALUE_NOT_AVAILABLE = -1;
 inline constexpr unsigned int nvmlMemory_v2 = 33554472;
+inline constexpr unsigned int NVML_FI_DEV_ECC_SBE_VOL_TOTAL = 3;
+inline constexpr unsigned int NVML_FI_DEV_ECC_DBE_VOL_TOTAL = 4;
+inline constexpr unsigned int NVML_FI_DEV_RETIRED_PENDING = 31;
+inline constexpr unsigned int NVML_FI_DEV_PERF_POLICY_POWER = 74;
+inline constexpr unsigned int NVML_FI_DEV_MEMORY_TEMP = 82;
+inline constexpr unsigned int NVML_FI_DEV_PCIE_REPLAY_COUNTER = 94;
+inline constexpr unsigned int NVML_FI_DEV_REMAPPED_COR = 142;
+inline constexpr unsigned int NVML_FI_DEV_REMAPPED_UNC = 143;
+inline constexpr unsigned int NVML_FI_DEV_REMAPPED_PENDING = 144;
+inline constexpr unsigned int NVML_FI_DEV_REMAPPED_FAILURE = 145;
+inline constexpr unsigned int NVML_FI_DEV_POWER_INSTANT = 186;
+inline constexpr unsigned int NVML_FI_DEV_GET_GPU_RECOVERY_ACTION = 230;
+inline constexpr unsigned int NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN = 269;
+inline constexpr unsigned int NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN = 270;
+inline constexpr unsigned int NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN = 271;
 inline constexpr unsigned int NVML_DEVICE_UUID_V2_BUFFER_SIZE = 96;
 inline constexpr unsigned int nvmlTemperature_v1 = 16777228;
 inline constexpr unsigned int NVML_DEVICE_MIG_ENABLE = 1;
+inline constexpr unsigned int NVML_GPM_METRICS_GET_VERSION = 1;
+inline constexpr unsigned int NVML_GPM_SUPPORT_VERSION = 1;
+inline constexpr unsigned int NVML_PCIE_UTIL_TX_BYTES = 0;
+inline constexpr unsigned int NVML_PCIE_UTIL_RX_BYTES = 1;
+inline constexpr unsigned int NVML_VALUE_TYPE_DOUBLE = 0;
+inline constexpr unsigned int NVML_VALUE_TYPE_UNSIGNED_INT = 1;
+inline constexpr unsigned int NVML_VALUE_TYPE_UNSIGNED_LONG = 2;
+inline constexpr unsigned int NVML_VALUE_TYPE_UNSIGNED_LONG_LONG = 3;
+inline constexpr unsigned int NVML_VALUE_TYPE_SIGNED_LONG_LONG = 4;
+inline constexpr unsigned int NVML_VALUE_TYPE_SIGNED_INT = 5;
+inline constexpr unsigned int NVML_VALUE_TYPE_UNSIGNED_SHORT = 6;
+inline constexpr unsigned int NVML_PERF_POLICY_POWER = 0;
 inline constexpr unsigned int NVML_TEMPERATURE_GPU = 0;
+inline constexpr unsigned int NVML_MEMORY_ERROR_TYPE_CORRECTED = 0;
+inline constexpr unsigned int NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1;
+inline constexpr unsigned int NVML_VOLATILE_ECC = 0;
 inline constexpr unsigned int NVML_CLOCK_SM = 1;
 inline constexpr unsigned int NVML_CLOCK_MEM = 2;
-inline constexpr unsigned int NVML_CLOCK_COUNT = 4;
-inline constexpr unsigned int NVML_PSTATE_0 = 0;
-inline constexpr unsigned int NVML_PSTATE_8 = 8;
 inline constexpr unsigned int NVML_SUCCESS = 0;
 inline constexpr unsigned int NVML_ERROR_UNINITIALIZED = 1;
 inline constexpr unsigned int NVML_ERROR_INVALID_ARGUMENT = 2;
@@ -50,7 +77,18 @@ inline constexpr unsigned int NVML_ERROR_LIBRARY_NOT_FOUND = 12;
 inline constexpr unsigned int NVML_ERROR_FUNCTION_NOT_FOUND = 13;
 inline constexpr unsigned int NVML_ERROR_GPU_IS_LOST = 15;
 inline constexpr unsigned int NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25;
+inline constexpr unsigned int NVML_ERROR_NOT_READY = 27;
 inline constexpr unsigned int NVML_ERROR_UNKNOWN = 999;
+inline constexpr unsigned int NVML_GPM_METRIC_GRAPHICS_UTIL = 1;
+inline constexpr unsigned int NVML_GPM_METRIC_SM_UTIL = 2;
+inline constexpr unsigned int NVML_GPM_METRIC_SM_OCCUPANCY = 3;
+inline constexpr unsigned int NVML_GPM_METRIC_ANY_TENSOR_UTIL = 5;
+inline constexpr unsigned int NVML_GPM_METRIC_DRAM_BW_UTIL = 10;
+inline constexpr unsigned int NVML_GPM_METRIC_PCIE_TX_PER_SEC = 20;
+inline constexpr unsigned int NVML_GPM_METRIC_PCIE_RX_PER_SEC = 21;
+inline constexpr unsigned int NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC = 60;
+inline constexpr unsigned int NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC = 61;
+inline constexpr unsigned int NVML_GPM_METRIC_MAX = 477;
 
 using nvmlDevice_t = struct nvmlDevice_st*;
 struct nvmlPciInfo_t {
@@ -108,10 +146,38 @@ struct nvmlProcessDetailList_v1_t {
   nvmlProcessDetail_v1_t* procArray;
 };
 using nvmlProcessDetailList_t = nvmlProcessDetailList_v1_t;
+using nvmlPcieUtilCounter_t = unsigned int;
+using nvmlValueType_t = unsigned int;
+union nvmlValue_t {
+  double dVal;
+  int siVal;
+  unsigned int uiVal;
+  unsigned long ulVal;
+  unsigned long long ullVal;
+  signed long long sllVal;
+  unsigned short usVal;
+};
+using nvmlPerfPolicyType_t = unsigned int;
+struct nvmlViolationTime_t {
+  unsigned long long referenceTime;
+  unsigned long long violationTime;
+};
+using nvmlEnableState_t = unsigned int;
 using nvmlTemperatureSensors_t = unsigned int;
+using nvmlMemoryErrorType_t = unsigned int;
+using nvmlEccCounterType_t = unsigned int;
 using nvmlClockType_t = unsigned int;
 using nvmlPstates_t = unsigned int;
 using nvmlReturn_t = unsigned int;
+struct nvmlFieldValue_t {
+  unsigned int fieldId;
+  unsigned int scopeId;
+  long long timestamp;
+  long long latencyUsec;
+  nvmlValueType_t valueType;
+  nvmlReturn_t nvmlReturn;
+  nvmlValue_t value;
+};
 struct nvmlConfComputeMemSizeInfo_t {
   unsigned long long protectedMemSizeKib;
   unsigned long long unprotectedMemSizeKib;
@@ -122,6 +188,29 @@ struct nvmlTemperature_v1_t {
   int temperature;
 };
 using nvmlTemperature_t = nvmlTemperature_v1_t;
+using nvmlGpmSample_t = struct nvmlGpmSample_st*;
+struct nvmlGpmMetric_metricInfo_t {
+  char* shortName;
+  char* longName;
+  char* unit;
+};
+struct nvmlGpmMetric_t {
+  unsigned int metricId;
+  nvmlReturn_t nvmlReturn;
+  double value;
+  nvmlGpmMetric_metricInfo_t metricInfo;
+};
+struct nvmlGpmMetricsGet_t {
+  unsigned int version;
+  unsigned int numMetrics;
+  nvmlGpmSample_t sample1;
+  nvmlGpmSample_t sample2;
+  nvmlGpmMetric_t metrics[477];
+};
+struct nvmlGpmSupport_t {
+  unsigned int version;
+  unsigned int isSupportedDevice;
+};
 
 extern "C" {
 nvmlReturn_t nvmlInit_v2();
@@ -142,24 +231,42 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned int* index);
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned int length);
 nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned int* minorNumber);
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci);
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t device, unsigned int* maxLinkGen);
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkWidth(nvmlDevice_t device, unsigned int* maxLinkWidth);
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned int* currLinkGen);
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned int* currLinkWidth);
+nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounter_t counter, unsigned int* value);
+nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned int* value);
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned int* clock);
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned int* clock);
 nvmlReturn_t nvmlDeviceGetFanSpeed(nvmlDevice_t device, unsigned int* speed);
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensorType, unsigned int* temp);
 nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t* temperature);
 nvmlReturn_t nvmlDeviceGetPerformanceState(nvmlDevice_t device, nvmlPstates_t* pState);
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device, unsigned long long* clocksEventReasons);
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long* clocksThrottleReasons);
 nvmlReturn_t nvmlDeviceGetPowerManagementLimit(nvmlDevice_t device, unsigned int* limit);
+nvmlReturn_t nvmlDeviceGetPowerManagementDefaultLimit(nvmlDevice_t device, unsigned int* defaultLimit);
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned int* power);
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* energy);
 nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned int* limit);
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory);
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* memory);
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor);
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t errorType, nvmlEccCounterType_t counterType, unsigned long long* eccCounts);
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* utilization);
+nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned int* utilization, unsigned int* samplingPeriodUs);
+nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned int* utilization, unsigned int* samplingPeriodUs);
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned int* infoCount, nvmlProcessInfo_t* infos);
 nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned int* infoCount, nvmlProcessInfo_t* infos);
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned int* infoCount, nvmlProcessInfo_t* infos);
 nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device, nvmlProcessDetailList_t* plist);
 nvmlReturn_t nvmlDeviceGetBAR1MemoryInfo(nvmlDevice_t device, nvmlBAR1Memory_t* bar1Memory);
+nvmlReturn_t nvmlDeviceGetViolationStatus(nvmlDevice_t device, nvmlPerfPolicyType_t perfPolicyType, nvmlViolationTime_t* violTime);
 nvmlReturn_t nvmlDeviceGetConfComputeMemSizeInfo(nvmlDevice_t device, nvmlConfComputeMemSizeInfo_t* memInfo);
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEnableState_t* isPending);
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned int* corrRows, unsigned int* uncRows, unsigned int* isPending, unsigned int* failureOccurred);
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int valuesCount, nvmlFieldValue_t* values);
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned int* currentMode, unsigned int* pendingMode);
 nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned int* isMigDevice);
 nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned int* id);
@@ -167,6 +274,12 @@ nvmlReturn_t nvmlDeviceGetComputeInstanceId(nvmlDevice_t device, unsigned int* i
 nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned int* count);
 nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned int index, nvmlDevice_t* migDevice);
 nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t migDevice, nvmlDevice_t* device);
+nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t* metricsGet);
+nvmlReturn_t nvmlGpmSampleFree(nvmlGpmSample_t gpmSample);
+nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t* gpmSample);
+nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t gpmSample);
+nvmlReturn_t nvmlGpmMigSampleGet(nvmlDevice_t device, unsigned int gpuInstanceId, nvmlGpmSample_t gpmSample);
+nvmlReturn_t nvmlGpmQueryDeviceSupport(nvmlDevice_t device, nvmlGpmSupport_t* gpmSupport);
 nvmlReturn_t nvmlInit();
 nvmlReturn_t nvmlDeviceGetCount(unsigned int* deviceCount);
 nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned int index, nvmlDevice_t* device);
@@ -174,4 +287,6 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned int* infoCount, nvmlProcessInfo_v2_t* infos);
 nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses(nvmlDevice_t device, unsigned int* infoCount, nvmlProcessInfo_v1_t* infos);
 nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v2(nvmlDevice_t device, unsigned int* infoCount, nvmlProcessInfo_v2_t* infos);
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses(nvmlDevice_t device, unsigned int* infoCount, nvmlProcessInfo_v1_t* infos);
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v2(nvmlDevice_t device, unsigned int* infoCount, nvmlProcessInfo_v2_t* infos);
 }

@@ -10,10 +10,10 @@
 namespace gpuprobe::nvml {
 
 // Calls `getter(arguments..., buffer, size)`. The driver is not trusted to end the string.
-template <typename Getter, typename... Arguments>
+template <unsigned size = NVML_DEVICE_UUID_V2_BUFFER_SIZE, typename Getter, typename... Arguments>
 Status read_text(std::string& text, const Getter& getter, Arguments... arguments) {
-  char buffer[NVML_DEVICE_UUID_V2_BUFFER_SIZE] = {};
-  const Status status = getter(arguments..., buffer, unsigned{sizeof buffer});
+  char buffer[size] = {};
+  const Status status = getter(arguments..., buffer, size);
   if (ok(status)) text.assign(buffer, strnlen(buffer, sizeof buffer));
   return status;
 }

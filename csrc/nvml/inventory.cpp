@@ -18,9 +18,7 @@ Status list_slices(const Library& nvml, GpuEntry& gpu) {
   unsigned current = 0;
   unsigned pending = 0;
   Status status = nvml.nvmlDeviceGetMigMode(gpu.handle, &current, &pending);
-  if (status == NVML_ERROR_NOT_SUPPORTED || status == NVML_ERROR_FUNCTION_NOT_FOUND) {
-    return NVML_SUCCESS;
-  }
+  if (is_lacking(status)) return NVML_SUCCESS;
   gpu.mig_enabled = ok(status) && current == NVML_DEVICE_MIG_ENABLE;
   if (!gpu.mig_enabled) return status;
 
@@ -47,25 +45,19 @@ Status list_slices(const Library& nvml, GpuEntry& gpu) {
 
 }  // namespace
 
-GpuEntry describe_gpu(const Library& nvml, unsigned index) {
+GpuEntry describe_gpu(const Library& nvml, unsigned index, const std::function<void()>& on_awake) {
   GpuEntry gpu;
   gpu.index = index;
   gpu.status = nvml.nvmlDeviceGetHandleByIndex_v2(index, &gpu.handle);
+  if (on_awake) on_awake();
   if (ok(gpu.status)) gpu.status = identify(nvml, gpu);
   if (ok(gpu.status)) gpu.status = list_slices(nvml, gpu);
   return gpu;
 }
 
-Status list_gpus(const Library& nvml, std::vector<GpuEntry>& gpus) {
-  gpus.clear();
-  unsigned count = 0;
-  if (const Status status = nvml.nvmlDeviceGetCount_v2(&count); !ok(status)) return status;
-  if (count > kMostDevices) return NVML_ERROR_UNKNOWN;
-  for (unsigned index = 0; index < count; ++index) {
-    gpus.push_back(describe_gpu(nvml, index));
-    if (gpus.back().status == NVML_ERROR_UNINITIALIZED) return NVML_ERROR_UNINITIALIZED;
-  }
-  return NVML_SUCCESS;
+Status count_gpus(const Library& nvml, unsigned& count) {
+  const Status status = nvml.nvmlDeviceGetCount_v2(&count);
+  return ok(status) && count > kMostDevices ? NVML_ERROR_UNKNOWN : status;
 }
 
 }  // namespace gpuprobe::nvml

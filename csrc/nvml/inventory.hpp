@@ -1,6 +1,7 @@
 // Lists the GPUs and their MIG slices.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,10 +28,11 @@ struct GpuEntry : Entry {
   std::vector<SliceEntry> slices;
 };
 
-// Asks about this GPU alone, so it works while another one hangs.
-GpuEntry describe_gpu(const Library& nvml, unsigned index);
+Status count_gpus(const Library& nvml, unsigned& count);
 
-// One sick GPU does not fail the list: it keeps its place, with its status.
-Status list_gpus(const Library& nvml, std::vector<GpuEntry>& gpus);
+// Asks about this GPU alone, so it works while another one hangs. Getting its handle wakes it,
+// which takes seconds without persistence mode, and `on_awake` is called after that.
+GpuEntry describe_gpu(const Library& nvml, unsigned index,
+                      const std::function<void()>& on_awake = {});
 
 }  // namespace gpuprobe::nvml

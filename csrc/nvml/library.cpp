@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "nvml/host.hpp"
+#include "os/host.hpp"
 
 namespace gpuprobe::nvml {
 namespace {
@@ -24,16 +24,16 @@ const Library* bind(void* module) {
   auto entry = std::make_unique<Loaded>();
   Library& library = entry->library;
 #define GPUPROBE_RESOLVE(name) \
-  library.name.address = reinterpret_cast<decltype(::name)*>(host::find_symbol(module, #name));
+  library.name.address = reinterpret_cast<decltype(::name)*>(os::find_symbol(module, #name));
   GPUPROBE_NVML_SYMBOLS(GPUPROBE_RESOLVE)
 #undef GPUPROBE_RESOLVE
   if (!library.nvmlInit_v2) return nullptr;
 
   library.module = module;
-  library.path = host::file_holding(reinterpret_cast<void*>(library.nvmlInit_v2.address));
+  library.path = os::file_holding(reinterpret_cast<void*>(library.nvmlInit_v2.address));
   library.wide_process_records =
-      host::find_symbol(module, "nvmlDeviceGetConfComputeMemSizeInfo") != nullptr &&
-      host::find_symbol(module, "nvmlDeviceGetRunningProcessDetailList") == nullptr;
+      os::find_symbol(module, "nvmlDeviceGetConfComputeMemSizeInfo") != nullptr &&
+      os::find_symbol(module, "nvmlDeviceGetRunningProcessDetailList") == nullptr;
 
   entry->next = loaded.load();
   while (!loaded.compare_exchange_weak(entry->next, entry.get())) {
@@ -66,7 +66,7 @@ std::vector<std::string> candidate_paths() {
       "/usr/lib/aarch64-linux-gnu/tegra/libnvidia-ml.so.1",
   };
   // On WSL a Linux driver package may be installed as well, and only WSL's own library works.
-  paths.insert(host::is_wsl() ? paths.begin() : paths.end(), "/usr/lib/wsl/lib/libnvidia-ml.so.1");
+  paths.insert(os::is_wsl() ? paths.begin() : paths.end(), "/usr/lib/wsl/lib/libnvidia-ml.so.1");
   return paths;
 #endif
 }
@@ -75,7 +75,7 @@ Search find_library() {
   Search search;
   for (const std::string& path : candidate_paths()) {
     std::string failure = path + ": not an NVML library, since it has no nvmlInit_v2";
-    if (void* module = host::open_library(path, failure)) search.library = bind(module);
+    if (void* module = os::open_library(path, failure)) search.library = bind(module);
     if (search.library) break;
     search.failures.push_back(failure);
   }

@@ -52,26 +52,26 @@ Status read_list(const Lister<Record>& list, nvmlDevice_t handle, std::size_t st
 
 }  // namespace
 
-Status read_processes(Device& device, std::vector<Process>& processes) {
-  return device.ask([&](const Library& nvml, nvmlDevice_t handle) {
-    const auto read_newest = [&](const auto& v3, const auto& v2, const auto& v1) {
-      const std::size_t v3_stride =
-          nvml.wide_process_records ? sizeof(Widest) : sizeof(nvmlProcessInfo_t);
-      if (v3) return read_list(v3, handle, v3_stride, processes);
-      if (v2) return read_list(v2, handle, sizeof(nvmlProcessInfo_v2_t), processes);
-      return read_list(v1, handle, sizeof(nvmlProcessInfo_v1_t), processes);
-    };
+Status read_processes(const Target& target, std::vector<Process>& processes) {
+  const Library& nvml = target.nvml;
+  nvmlDevice_t handle = target.handle;
+  const auto read_newest = [&](const auto& v3, const auto& v2, const auto& v1) {
+    const std::size_t v3_stride =
+        nvml.wide_process_records ? sizeof(Widest) : sizeof(nvmlProcessInfo_t);
+    if (v3) return read_list(v3, handle, v3_stride, processes);
+    if (v2) return read_list(v2, handle, sizeof(nvmlProcessInfo_v2_t), processes);
+    return read_list(v1, handle, sizeof(nvmlProcessInfo_v1_t), processes);
+  };
 
-    processes.clear();
-    const Status compute = read_newest(nvml.nvmlDeviceGetComputeRunningProcesses_v3,
-                                       nvml.nvmlDeviceGetComputeRunningProcesses_v2,
-                                       nvml.nvmlDeviceGetComputeRunningProcesses);
-    if (!ok(compute)) return compute;
-    const Status graphics = read_newest(nvml.nvmlDeviceGetGraphicsRunningProcesses_v3,
-                                        nvml.nvmlDeviceGetGraphicsRunningProcesses_v2,
-                                        nvml.nvmlDeviceGetGraphicsRunningProcesses);
-    return graphics == NVML_ERROR_NOT_SUPPORTED ? compute : graphics;
-  });
+  processes.clear();
+  const Status compute = read_newest(nvml.nvmlDeviceGetComputeRunningProcesses_v3,
+                                     nvml.nvmlDeviceGetComputeRunningProcesses_v2,
+                                     nvml.nvmlDeviceGetComputeRunningProcesses);
+  if (!ok(compute)) return compute;
+  const Status graphics = read_newest(nvml.nvmlDeviceGetGraphicsRunningProcesses_v3,
+                                      nvml.nvmlDeviceGetGraphicsRunningProcesses_v2,
+                                      nvml.nvmlDeviceGetGraphicsRunningProcesses);
+  return graphics == NVML_ERROR_NOT_SUPPORTED ? compute : graphics;
 }
 
 }  // namespace gpuprobe::nvml

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "nvml/device.hpp"
+#include "nvml/target.hpp"
 
 namespace gpuprobe::nvml {
 
@@ -14,6 +14,6 @@ struct Process {
 };
 
 // Compute and graphics processes, each once.
-Status read_processes(Device& device, std::vector<Process>& processes);
+Status read_processes(const Target& target, std::vector<Process>& processes);
 
 }  // namespace gpuprobe::nvml

@@ -1,97 +1,76 @@
 #include "nvml/readings.hpp"
 
-#include "nvml/host.hpp"
+#include "os/host.hpp"
 
 namespace gpuprobe::nvml {
 namespace {
 
 // Prefers v2, which agrees with nvidia-smi. Old drivers lack it and WSL's may fail it; v1 counts
 // reserved memory as used.
-Status read_driver_memory(const Library& nvml, nvmlDevice_t handle, Memory& memory) {
+Status read_driver_memory(const Target& target, Memory& memory) {
   nvmlMemory_v2_t v2{};
   v2.version = nvmlMemory_v2;
-  if (ok(nvml.nvmlDeviceGetMemoryInfo_v2(handle, &v2))) {
-    memory = {v2.total, v2.free, v2.used, v2.reserved, false};
+  if (ok(target.nvml.nvmlDeviceGetMemoryInfo_v2(target.handle, &v2))) {
+    memory = {v2.total, v2.free, v2.used, v2.reserved, false, true};
     return NVML_SUCCESS;
   }
   nvmlMemory_t v1{};
-  const Status status = nvml.nvmlDeviceGetMemoryInfo(handle, &v1);
-  memory = {v1.total, v1.free, v1.used, 0, false};
+  const Status status = target.nvml.nvmlDeviceGetMemoryInfo(target.handle, &v1);
+  memory = {v1.total, v1.free, v1.used, 0, false, false};
   return status;
 }
 
 Status read_host_memory(Memory& memory) {
-  const std::optional<host::Memory> host = host::memory();
+  const std::optional<os::Memory> host = os::memory();
   if (!host) return NVML_ERROR_NOT_SUPPORTED;
-  memory = {host->total, host->available, host->total - host->available, 0, true};
+  memory = {host->total, host->available, host->total - host->available, 0, true, false};
   return NVML_SUCCESS;
-}
-
-Status read_clock(Device& device, nvmlClockType_t clock, unsigned& megahertz) {
-  return device.ask([&](const Library& nvml, nvmlDevice_t handle) {
-    return nvml.nvmlDeviceGetClockInfo(handle, clock, &megahertz);
-  });
 }
 
 }  // namespace
 
-Status read_memory(Device& device, Memory& memory) {
-  const Status status = device.ask([&](const Library& nvml, nvmlDevice_t handle) {
-    return read_driver_memory(nvml, handle, memory);
-  });
-  if (status == NVML_ERROR_NOT_SUPPORTED && device.integrated()) return read_host_memory(memory);
-  return status;
+Status read_memory(const Target& target, Memory& memory) {
+  const Status status = read_driver_memory(target, memory);
+  const bool is_hosts = status == NVML_ERROR_NOT_SUPPORTED && target.traits.is_integrated;
+  return is_hosts ? read_host_memory(memory) : status;
 }
 
-Status read_utilization(Device& device, nvmlUtilization_t& percent) {
-  return device.ask([&](const Library& nvml, nvmlDevice_t handle) {
-    return nvml.nvmlDeviceGetUtilizationRates(handle, &percent);
-  });
+Status read_utilization(const Target& target, nvmlUtilization_t& percent) {
+  return target.nvml.nvmlDeviceGetUtilizationRates(target.handle, &percent);
 }
 
-Status read_power(Device& device, double& watts) {
+Status read_power(const Target& target, double& watts) {
   unsigned milliwatts = 0;
-  const Status status = device.ask([&](const Library& nvml, nvmlDevice_t handle) {
-    return nvml.nvmlDeviceGetPowerUsage(handle, &milliwatts);
-  });
+  const Status status = target.nvml.nvmlDeviceGetPowerUsage(target.handle, &milliwatts);
   watts = milliwatts / 1000.0;
   return status;
 }
 
-Status read_energy(Device& device, double& joules) {
+Status read_energy(const Target& target, double& joules) {
   unsigned long long millijoules = 0;
-  const Status status = device.ask([&](const Library& nvml, nvmlDevice_t handle) {
-    return nvml.nvmlDeviceGetTotalEnergyConsumption(handle, &millijoules);
-  });
+  const Status status =
+      target.nvml.nvmlDeviceGetTotalEnergyConsumption(target.handle, &millijoules);
   joules = static_cast<double>(millijoules) / 1000.0;
   return status;
 }
 
-Status read_temperature(Device& device, int& celsius) {
-  return device.ask([&](const Library& nvml, nvmlDevice_t handle) {
-    nvmlTemperature_t versioned{nvmlTemperature_v1, NVML_TEMPERATURE_GPU, 0};
-    if (ok(nvml.nvmlDeviceGetTemperatureV(handle, &versioned))) {
-      celsius = versioned.temperature;
-      return Status{NVML_SUCCESS};
-    }
-    unsigned plain = 0;
-    const Status status = nvml.nvmlDeviceGetTemperature(handle, NVML_TEMPERATURE_GPU, &plain);
-    celsius = static_cast<int>(plain);
-    return status;
-  });
+Status read_temperature(const Target& target, int& celsius) {
+  nvmlTemperature_t versioned{nvmlTemperature_v1, NVML_TEMPERATURE_GPU, 0};
+  if (ok(target.nvml.nvmlDeviceGetTemperatureV(target.handle, &versioned))) {
+    celsius = versioned.temperature;
+    return NVML_SUCCESS;
+  }
+  unsigned plain = 0;
+  const Status status =
+      target.nvml.nvmlDeviceGetTemperature(target.handle, NVML_TEMPERATURE_GPU, &plain);
+  celsius = static_cast<int>(plain);
+  return status;
 }
 
-Status read_sm_clock(Device& device, unsigned& megahertz) {
-  return read_clock(device, NVML_CLOCK_SM, megahertz);
-}
-
-Status read_memory_clock(Device& device, unsigned& megahertz) {
-  return read_clock(device, NVML_CLOCK_MEM, megahertz);
-}
-
-Status read_clocks(Device& device, Clocks& megahertz) {
-  const Status status = read_sm_clock(device, megahertz.sm);
-  return ok(status) ? read_memory_clock(device, megahertz.memory) : status;
+Status read_clocks(const Target& target, Clocks& megahertz) {
+  const auto& get = target.nvml.nvmlDeviceGetClockInfo;
+  const Status status = get(target.handle, NVML_CLOCK_SM, &megahertz.sm);
+  return ok(status) ? get(target.handle, NVML_CLOCK_MEM, &megahertz.memory) : status;
 }
 
 }  // namespace gpuprobe::nvml

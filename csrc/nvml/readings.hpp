@@ -1,7 +1,7 @@
-// What changes from moment to moment, in bytes, watts, joules, °C, MHz and percent.
+// The readings that a Device has methods for, in bytes, watts, joules, °C, MHz and percent.
 #pragma once
 
-#include "nvml/device.hpp"
+#include "nvml/target.hpp"
 
 namespace gpuprobe::nvml {
 
@@ -10,7 +10,8 @@ struct Memory {
   unsigned long long free;
   unsigned long long used;
   unsigned long long reserved;
-  bool unified;  // The figures are the host's.
+  bool unified;         // The figures are the host's.
+  bool knows_reserved;  // Else `reserved` is 0, and counted in `used`.
 };
 
 struct Clocks {
@@ -18,13 +19,11 @@ struct Clocks {
   unsigned memory;
 };
 
-Status read_memory(Device& device, Memory& memory);
-Status read_utilization(Device& device, nvmlUtilization_t& percent);
-Status read_power(Device& device, double& watts);
-Status read_energy(Device& device, double& joules);
-Status read_temperature(Device& device, int& celsius);
-Status read_sm_clock(Device& device, unsigned& megahertz);
-Status read_memory_clock(Device& device, unsigned& megahertz);
-Status read_clocks(Device& device, Clocks& megahertz);
+Status read_memory(const Target& target, Memory& memory);
+Status read_utilization(const Target& target, nvmlUtilization_t& percent);
+Status read_power(const Target& target, double& watts);
+Status read_energy(const Target& target, double& joules);
+Status read_temperature(const Target& target, int& celsius);
+Status read_clocks(const Target& target, Clocks& megahertz);
 
 }  // namespace gpuprobe::nvml

@@ -32,7 +32,7 @@ Seat& Seat::claim_for_this_thread() {
 }
 
 void Seat::synchronize() {
-  if (others_can_fence) host::fence_all_threads();
+  if (others_can_fence) os::fence_all_threads();
 }
 
 bool Seat::all_empty() {

@@ -7,7 +7,7 @@
 
 #include <atomic>
 
-#include "nvml/host.hpp"
+#include "os/host.hpp"
 
 namespace gpuprobe::nvml {
 
@@ -42,7 +42,7 @@ class alignas(64) Seat {
     }
   }
 
-  static inline const bool others_can_fence = host::can_fence_all_threads();
+  static inline const bool others_can_fence = os::can_fence_all_threads();
   static inline thread_local Seat* this_threads = nullptr;
 
   std::atomic<unsigned> depth_{0};

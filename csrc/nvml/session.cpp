@@ -1,12 +1,10 @@
 #include "nvml/session.hpp"
 
-#include "nvml/host.hpp"
+#include "os/host.hpp"
 
 namespace gpuprobe::nvml {
 namespace session {
 namespace {
-
-std::atomic<unsigned> forks{0};
 
 std::uint64_t closed(std::uint64_t word) { return (word & ~(kOpen | kClosing)) + kNextGeneration; }
 
@@ -14,15 +12,12 @@ std::uint64_t closed(std::uint64_t word) { return (word & ~(kOpen | kClosing)) +
 void abandon_after_fork() {
   state.store(closed(state.load()));
   Seat::forget_all_after_fork();
-  ++forks;
 }
 
 [[maybe_unused]] const bool watching_forks =
-    (host::call_in_forked_children(abandon_after_fork), true);
+    (os::call_in_forked_children(abandon_after_fork), true);
 
 }  // namespace
-
-unsigned fork_depth() { return forks.load(std::memory_order_relaxed); }
 
 void shutdown() {
   std::uint64_t word = state.load();

@@ -33,9 +33,6 @@ inline Generation generation() { return generation_of(state.load(std::memory_ord
 void shutdown();
 void close_if_idle();
 
-// Counts the forks that led to this process, so that inherited objects can tell.
-unsigned fork_depth();
-
 }  // namespace session
 
 // Keeps NVML initialised while it lives. Check status() before anything else.

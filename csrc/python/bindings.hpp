@@ -8,13 +8,17 @@
 namespace gpuprobe::python {
 
 namespace py = pybind11;
+using namespace py::literals;
 
 void register_errors(py::module_& module);
 void register_system(py::module_& module);
 void register_records(py::module_& module);
 void register_device(py::module_& module);
 void register_ordinals(py::module_& module);
-void register_snapshot(py::module_& module);
+void register_catalog(py::module_& module);
+void register_plan(py::module_& module);
+void register_survey(py::module_& module);
+void register_inspection(py::module_& module);
 void register_sampler(py::module_& module);
 void register_latest(py::module_& module);
 void register_dropin(py::module_& module);
@@ -34,6 +38,13 @@ inline py::object decode(std::string_view text) {
 
 // For an attribute's name. A fresh string each time would pile up in the interpreter's caches.
 inline py::object interned(const char* name) { return checked(PyUnicode_InternFromString(name)); }
+
+// What crosses to Python has named fields: record("pid"_a = 7). _core.pyi declares each shape.
+inline PyObject* record_type = nullptr;  // types.SimpleNamespace
+template <typename... Fields>
+py::object record(Fields&&... fields) {
+  return py::handle(record_type)(std::forward<Fields>(fields)...);
+}
 
 // CPython's tables hold every kind of function under one pointer type.
 template <typename Function>

@@ -4,37 +4,42 @@
 #include <pybind11/stl.h>
 
 #include "nvml/facts.hpp"
+#include "python/arguments.hpp"
+#include "python/catalog.hpp"
 #include "python/errors.hpp"
 #include "python/gil.hpp"
 #include "python/records.hpp"
+#include "python/waiting.hpp"
 
 namespace gpuprobe::python {
 namespace {
 
 struct DeviceObject {
   PyObject base;
-  std::shared_ptr<nvml::Device> native;  // Shared, so that a native thread can keep it.
+  std::shared_ptr<engine::Device> native;  // Shared, so that a native thread can keep it.
 };
 
 PyTypeObject* device_type = nullptr;
 
-std::shared_ptr<nvml::Device>& native_of(PyObject* self) {
+std::shared_ptr<engine::Device>& native_of(PyObject* self) {
   return reinterpret_cast<DeviceObject*>(self)->native;
 }
 
 template <typename Value>
-PyObject* reading(PyObject* self, nvml::Status (*read)(nvml::Device&, Value&), const char* action) {
+PyObject* reading(PyObject* self, nvml::Status (*read)(const nvml::Target&, Value&),
+                  const char* action) {
   return translating_exceptions([&] {
-    nvml::Device& device = *native_of(self);
+    engine::Device& device = *native_of(self);
     Value value{};
-    const nvml::Status status = without_gil([&] { return read(device, value); });
+    const auto query = [&](const nvml::Target& target) { return read(target, value); };
+    const nvml::Status status = without_gil([&] { return device.ask(query); });
     return nvml::ok(status) ? to_python(value) : raise_status(status, action, self);
   });
 }
 
-nvml::Status read_free_memory(nvml::Device& device, unsigned long long& bytes) {
+nvml::Status read_free_memory(const nvml::Target& target, unsigned long long& bytes) {
   nvml::Memory memory{};
-  const nvml::Status status = nvml::read_memory(device, memory);
+  const nvml::Status status = nvml::read_memory(target, memory);
   bytes = memory.free;
   return status;
 }
@@ -61,8 +66,50 @@ PyObject* processes(PyObject* self, PyObject*) {
   return reading(self, nvml::read_processes, "list the processes");
 }
 
+nvml::Reading read_here(const engine::Plan& plan, engine::Device& device) {
+  return without_gil([&] {
+    const double asked_at = os::now();
+    engine::Device* const devices[] = {&device};
+    nvml::Reading reading{};
+    engine::read_directly(plan, devices, 1, &reading);
+    device.recent(plan.metrics()[0]).keep(reading.value, asked_at);
+    return reading;
+  });
+}
+
+nvml::Reading read_by_worker(const std::shared_ptr<const engine::Plan>& plan,
+                             const std::shared_ptr<engine::Device>& device, double timeout) {
+  const double until = os::now() + timeout;
+  const Posted readout(std::make_shared<engine::Readout>(plan, engine::Devices{device}));
+  readout->start();
+  await_readout(*readout, until);
+  return readout->collect()[0];
+}
+
+Parameters<3> read_parameters{"read", {"metric", "timeout", "max_age"}};
+
+PyObject* read_metric(PyObject* self, PyObject* const* arguments, Py_ssize_t positional,
+                      PyObject* names) {
+  return translating_exceptions([&] {
+    const auto [name, timeout_given, max_age_given] =
+        read_parameters.match(arguments, positional, names);
+    const engine::MetricId id = metric_named(name);
+    const std::optional<double> timeout = optional_seconds("timeout", timeout_given);
+    const std::optional<double> max_age = optional_seconds("max_age", max_age_given);
+    const std::shared_ptr<engine::Device>& device = native_of(self);
+    if (const auto value = max_age ? device->recent(id).find(*max_age) : std::nullopt)
+      return to_python(*value);
+
+    const nvml::Reading reading =
+        timeout ? read_by_worker(plan_of(id), device, *timeout) : read_here(*plan_of(id), *device);
+    if (nvml::ok(reading.status)) return to_python(reading.value);
+    return raise_status(reading.status, ("read " + std::string(engine::metric(id).name)).c_str(),
+                        self);
+  });
+}
+
 #define GPUPROBE_READING(name, doc) {#name, name, METH_NOARGS, #name "($self, /)\n--\n\n" doc}
-PyMethodDef readings[] = {
+PyMethodDef device_methods[] = {
     GPUPROBE_READING(memory, "Total, free, used and reserved memory in bytes."),
     GPUPROBE_READING(free_memory, "Free memory in bytes."),
     GPUPROBE_READING(utilization, "Utilisation of the GPU and of its memory in percent."),
@@ -71,6 +118,11 @@ PyMethodDef readings[] = {
     GPUPROBE_READING(temperature, "Temperature of the die in °C."),
     GPUPROBE_READING(clocks, "Multiprocessor and memory clocks in MHz."),
     GPUPROBE_READING(processes, "Compute and graphics processes. Takes the driver milliseconds."),
+    {"read", as_method(read_metric), METH_FASTCALL | METH_KEYWORDS,
+     "read($self, /, metric, timeout=None, max_age=None)\n--\n\n"
+     "Any metric of gpuprobe.CATALOG, as a float.\n\n"
+     "After `timeout` seconds it raises DriverTimeoutError. With `max_age`, a value that was read\n"
+     "at most that many seconds ago is returned without asking the driver."},
     {},
 };
 #undef GPUPROBE_READING
@@ -80,7 +132,7 @@ PyMethodDef readings[] = {
 PyObject* init_subclass(PyObject* subclass, PyObject*) {
   return translating_exceptions([&] {
     const py::handle type = subclass;
-    for (PyMethodDef* method = readings; method->ml_name; ++method) {
+    for (PyMethodDef* method = device_methods; method->ml_name; ++method) {
       const py::object inherited = type.attr(method->ml_name);
       if (!Py_IS_TYPE(inherited.ptr(), &PyMethodDescr_Type)) continue;  // Overridden in Python.
       type.attr(method->ml_name) =
@@ -98,9 +150,9 @@ PyObject* device_new(PyTypeObject* type, PyObject* arguments, PyObject*) {
   if (!PyArg_ParseTuple(arguments, "sip:Device", &uuid, &index, &integrated)) return nullptr;
   return translating_exceptions([&] {
     const auto known = index < 0 ? std::nullopt : std::optional(static_cast<unsigned>(index));
-    auto native = std::make_shared<nvml::Device>(uuid, known, integrated != 0);
+    auto native = std::make_shared<engine::Device>(uuid, known, integrated != 0);
     PyObject* self = type->tp_alloc(type, 0);
-    if (self) new (&native_of(self)) std::shared_ptr<nvml::Device>(std::move(native));
+    if (self) new (&native_of(self)) std::shared_ptr<engine::Device>(std::move(native));
     return self;
   });
 }
@@ -115,7 +167,7 @@ void device_dealloc(PyObject* self) {
 PyType_Slot device_slots[] = {
     {Py_tp_new, as_slot(device_new)},
     {Py_tp_dealloc, as_slot(device_dealloc)},
-    {Py_tp_methods, readings},
+    {Py_tp_methods, device_methods},
     {},
 };
 PyType_Spec device_spec = {"gpuprobe._core.Device", sizeof(DeviceObject), 0,
@@ -125,10 +177,10 @@ template <typename Value>
 void define_fact(py::module_& module, const char* name, const char* action,
                  nvml::Status (*read)(const nvml::Library&, nvmlDevice_t, Value&)) {
   const auto fact = [=](py::handle object) -> py::object {
-    nvml::Device& device = *native_device(object);
+    engine::Device& device = *native_device(object);
     Value value{};
-    const auto query = [&](const nvml::Library& nvml, nvmlDevice_t handle) {
-      return read(nvml, handle, value);
+    const auto query = [&](const nvml::Target& target) {
+      return read(target.nvml, target.handle, value);
     };
     check(without_gil([&] { return device.ask(query); }), action, object);
     if constexpr (std::is_same_v<Value, std::string>) {
@@ -142,9 +194,16 @@ void define_fact(py::module_& module, const char* name, const char* action,
 
 }  // namespace
 
-const std::shared_ptr<nvml::Device>& native_device(py::handle object) {
+const std::shared_ptr<engine::Device>& native_device(py::handle object) {
   if (!PyObject_TypeCheck(object.ptr(), device_type)) throw py::type_error("expected a Device");
   return native_of(object.ptr());
+}
+
+engine::Devices native_devices(const py::tuple& objects) {
+  engine::Devices devices;
+  devices.reserve(objects.size());
+  for (const py::handle object : objects) devices.push_back(native_device(object));
+  return devices;
 }
 
 PyObject* free_memory(PyObject* self, PyObject*) {
@@ -152,6 +211,7 @@ PyObject* free_memory(PyObject* self, PyObject*) {
 }
 
 void register_device(py::module_& module) {
+  read_parameters.intern();
   const py::handle type = checked(PyType_FromSpec(&device_spec)).release();
   device_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   type.attr("__init_subclass__") =
@@ -163,6 +223,14 @@ void register_device(py::module_& module) {
   define_fact(module, "read_pci_bus_id", "read the PCI address", nvml::read_pci_bus_id);
   define_fact(module, "read_compute_capability", "read the compute capability",
               nvml::read_compute_capability);
+  module.def(
+      "recent",
+      [](py::handle device, py::handle name, py::handle max_age) {
+        return native_device(device)
+            ->recent(metric_named(name.ptr()))
+            .find(optional_seconds("max_age", max_age.ptr()).value_or(-1));
+      },
+      py::arg("device"), py::arg("metric"), py::arg("max_age"));
   module.def(
       "last_index", [](py::handle device) { return native_device(device)->index(); },
       py::arg("device"));

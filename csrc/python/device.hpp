@@ -3,13 +3,14 @@
 
 #include <memory>
 
-#include "nvml/device.hpp"
+#include "engine/device.hpp"
 #include "python/bindings.hpp"
 
 namespace gpuprobe::python {
 
 // Throws TypeError for any other object.
-const std::shared_ptr<nvml::Device>& native_device(py::handle object);
+const std::shared_ptr<engine::Device>& native_device(py::handle object);
+engine::Devices native_devices(const py::tuple& objects);
 
 // Device.free_memory, for a `self` that is known to be a device.
 PyObject* free_memory(PyObject* self, PyObject* unused = nullptr);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/answers.hpp"
 #include "nvml/status.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
@@ -49,6 +50,7 @@ struct {
   PyObject* cache_name;
   PyObject* own_lookup;
   PyObject* check;
+  PyObject* max_ages;  // By symbol: seconds, or a tuple of those by the call's argument.
   PyTypeObject* function_type;
   PyTypeObject* handle_type;
 } package;
@@ -57,6 +59,7 @@ struct {
   Py_ssize_t lookup;
   Py_ssize_t cache;
   Py_ssize_t symbols[1021];  // By the symbol's address.
+  Py_ssize_t max_ages[1021];
 } positions;
 
 // A ctypes object starts with the address of its bytes. The buffer protocol gives the same, slowly.
@@ -82,20 +85,37 @@ auto find(PyObject* symbol) -> Status (*)(Parameters...) {
   if (lookup.ptr() != package.own_lookup || !cache || !PyDict_CheckExact(cache.ptr()))
     return nullptr;
   const std::size_t slot = reinterpret_cast<std::uintptr_t>(symbol) % std::size(positions.symbols);
-  const auto function = item(cache.ptr(), symbol, positions.symbols[slot]);
+  auto function = item(cache.ptr(), symbol, positions.symbols[slot]);
+  if (!function && PyDict_Contains(package.max_ages, symbol) == 1) {
+    // The first answer must be kept too, so it cannot be left to ctypes.
+    Py_XDECREF(call_python(package.own_lookup, symbol));
+    PyErr_Clear();
+    const auto filled = item(package.names, package.cache_name, positions.cache);
+    if (filled && PyDict_CheckExact(filled.ptr()))
+      function = item(filled.ptr(), symbol, positions.symbols[slot]);
+  }
   // Each library has a class of its own for its functions, straight under ctypes' common one.
   if (!function || Py_TYPE(function.ptr())->tp_base != package.function_type) return nullptr;
   return pointer_in<Status (*)(Parameters...)>(function.ptr());
 }
 
+template <typename... Parameters>
+struct DeviceCall {
+  PyObject* symbol;
+  Status (*function)(nvmlDevice_t, Parameters...);
+  nvmlDevice_t device;
+
+  Status operator()(Parameters... rest) const { return function(device, rest...); }
+};
+
 // The same for a function whose first argument, the one after the symbol, is a device.
 template <typename... Parameters>
-auto find_for_device(Arguments arguments, Py_ssize_t count, Py_ssize_t least) {
+std::optional<DeviceCall<Parameters...>> find_for_device(Arguments arguments, Py_ssize_t count,
+                                                         Py_ssize_t least) {
   const bool fits = count >= least && Py_IS_TYPE(arguments[1], package.handle_type);
   const auto function = fits ? find<nvmlDevice_t, Parameters...>(arguments[0]) : nullptr;
-  nvmlDevice_t device = function ? pointer_in<nvmlDevice_t>(arguments[1]) : nullptr;
-  const auto call = [=](Parameters... rest) { return function(device, rest...); };
-  return function ? std::optional(call) : std::nullopt;
+  if (!function) return std::nullopt;
+  return {{arguments[0], function, pointer_in<nvmlDevice_t>(arguments[1])}};
 }
 
 // Wraps as ctypes does.
@@ -116,11 +136,46 @@ PyObject* answer(Call&& call, Result&& result) {
   });
 }
 
-template <typename Number, typename Function, typename... Inputs>
-PyObject* number_from(const Function& function, Inputs... inputs) {
+// 0 where the program accepts no old answer to this call.
+double max_age_of(PyObject* symbol, unsigned argument) {
+  const std::size_t slot = reinterpret_cast<std::uintptr_t>(symbol) % std::size(positions.max_ages);
+  const auto limit = item(package.max_ages, symbol, positions.max_ages[slot]);
+  if (!limit || !PyTuple_Check(limit.ptr())) return limit ? PyFloat_AsDouble(limit.ptr()) : 0;
+  const bool is_listed = argument < PyTuple_GET_SIZE(limit.ptr());
+  return is_listed ? PyFloat_AsDouble(PyTuple_GET_ITEM(limit.ptr(), argument)) : 0;
+}
+
+// As answer(), for a call that fills `bytes`, of `size()`, and may be answered from the last one.
+template <typename Bound, typename Size, typename Call, typename Result>
+PyObject* answer_reading(const Bound& bound, std::array<unsigned, 2> inputs, void* bytes,
+                         Size&& size, Call&& call, Result&& result) {
+  const double max_age =
+      PyDict_GET_SIZE(package.max_ages) ? max_age_of(bound.symbol, inputs[0]) : 0;
+  if (max_age <= 0) return answer(call, result);
+  return translating_exceptions([&] {
+    engine::Answers& answers = engine::Answers::instance();
+    const engine::Answers::Question question = {reinterpret_cast<std::uintptr_t>(bound.function),
+                                                reinterpret_cast<std::uintptr_t>(bound.device),
+                                                inputs[0], inputs[1]};
+    const std::size_t length = size();
+    if (answers.recall(question, max_age, bytes, length)) return result();
+    return answer(
+        [&] {
+          const double asked_at = os::now();
+          const Status status = call();
+          answers.keep(question, asked_at, bytes, nvml::ok(status) ? length : 0);
+          return status;
+        },
+        result);
+  });
+}
+
+template <typename Number, typename Bound, typename... Inputs>
+PyObject* number_from(const Bound& call, Inputs... inputs) {
   Number value = 0;
-  return answer([&] { return function(inputs..., &value); },
-                [&] { return PyLong_FromUnsignedLongLong(value); });
+  return answer_reading(
+      call, {inputs...}, &value, [] { return sizeof(Number); },
+      [&] { return call(inputs..., &value); }, [&] { return PyLong_FromUnsignedLongLong(value); });
 }
 
 // A zeroed ctypes object. It needs no __init__.
@@ -132,7 +187,8 @@ py::object blank(PyTypeObject* type) {
 PyObject* fast_count(PyObject*, Arguments arguments, Py_ssize_t count) {
   const auto function = count == 1 ? find<unsigned*>(arguments[0]) : nullptr;
   if (!function) Py_RETURN_NONE;
-  return number_from<unsigned>(function);
+  unsigned value = 0;
+  return answer([&] { return function(&value); }, [&] { return PyLong_FromUnsignedLong(value); });
 }
 
 // (symbol, index)
@@ -173,12 +229,15 @@ PyObject* fast_uint64(PyObject*, Arguments arguments, Py_ssize_t count) {
 // (symbol, handle) or (symbol, handle, number, number). Gives a tuple.
 template <typename Number>
 PyObject* fast_pair(PyObject*, Arguments arguments, Py_ssize_t count) {
-  Number first = 0;
-  Number second = 0;
+  Number both[2] = {};
+  Number& first = both[0];
+  Number& second = both[1];
   const auto pair = [&] { return py::make_tuple(first, second).release().ptr(); };
   if (count < 4) {
     if (const auto call = find_for_device<Number*, Number*>(arguments, count, 2)) {
-      return answer([&] { return (*call)(&first, &second); }, pair);
+      return answer_reading(
+          *call, {}, both, [] { return 2 * sizeof(Number); },
+          [&] { return (*call)(&first, &second); }, pair);
     }
   } else if (const auto a = to_unsigned(arguments[2]), b = to_unsigned(arguments[3]); a && b) {
     if (const auto call =
@@ -211,12 +270,22 @@ PyObject* fast_struct(PyObject*, Arguments arguments, Py_ssize_t count) {
   py::object record = blank(reinterpret_cast<PyTypeObject*>(arguments[2]));
   if (!record) return nullptr;
   auto* fields = static_cast<unsigned*>(bytes_of(record.ptr()));
+  std::array<unsigned, 2> inputs{};
   for (Py_ssize_t i = 3; i < count; ++i) {
-    const auto value = to_unsigned(arguments[i]);
+    const auto value = i < 5 ? to_unsigned(arguments[i]) : std::nullopt;
     if (!value) Py_RETURN_NONE;
-    fields[i - 3] = *value;
+    fields[i - 3] = inputs[static_cast<std::size_t>(i - 3)] = *value;
   }
-  return answer([&] { return (*call)(fields); }, [&] { return record.release().ptr(); });
+  const auto size = [&] {
+    Py_buffer view;
+    if (PyObject_GetBuffer(record.ptr(), &view, PyBUF_SIMPLE) < 0) throw py::error_already_set();
+    const auto length = static_cast<std::size_t>(view.len);
+    PyBuffer_Release(&view);
+    return length;
+  };
+  return answer_reading(
+      *call, inputs, fields, size, [&] { return (*call)(fields); },
+      [&] { return record.release().ptr(); });
 }
 
 template <typename Call>
@@ -248,7 +317,14 @@ PyObject* fast_processes(PyObject*, Arguments arguments, Py_ssize_t count) {
                 });
 }
 
-void fast_setup(const py::dict& names, const py::type& function_type, const py::buffer& handle) {
+// Also the `errcheck` of each ctypes function that changes something: it passes on the result.
+PyObject* drop_recent_values(PyObject*, Arguments arguments, Py_ssize_t count) {
+  engine::drop_recent_values();
+  return Py_NewRef(count ? arguments[0] : Py_None);
+}
+
+void fast_setup(const py::dict& names, const py::type& function_type, const py::buffer& handle,
+                const py::dict& max_ages) {
   if (handle.request().ptr != bytes_of(handle.ptr())) return;
   package.lookup_name = interned("_nvmlGetFunctionPointer").release().ptr();
   package.cache_name = interned("_nvmlGetFunctionPointer_cache").release().ptr();
@@ -256,16 +332,23 @@ void fast_setup(const py::dict& names, const py::type& function_type, const py::
   package.check = py::object(names["_nvmlCheckReturn"]).release().ptr();
   package.function_type = reinterpret_cast<PyTypeObject*>(function_type.inc_ref().ptr());
   package.handle_type = reinterpret_cast<PyTypeObject*>(py::type::of(handle).release().ptr());
+  package.max_ages = max_ages.inc_ref().ptr();
   package.names = names.inc_ref().ptr();
 }
 
 #define GPUPROBE_GETTER(name) {#name, as_method(name), METH_FASTCALL, nullptr}
 PyMethodDef getters[] = {
-    GPUPROBE_GETTER(fast_count),     GPUPROBE_GETTER(fast_handle),
-    GPUPROBE_GETTER(fast_uint),      GPUPROBE_GETTER(fast_uint64),
-    GPUPROBE_GETTER(fast_uint_pair), GPUPROBE_GETTER(fast_int_pair),
-    GPUPROBE_GETTER(fast_text),      GPUPROBE_GETTER(fast_struct),
-    GPUPROBE_GETTER(fast_processes), {},
+    GPUPROBE_GETTER(fast_count),
+    GPUPROBE_GETTER(fast_handle),
+    GPUPROBE_GETTER(fast_uint),
+    GPUPROBE_GETTER(fast_uint64),
+    GPUPROBE_GETTER(fast_uint_pair),
+    GPUPROBE_GETTER(fast_int_pair),
+    GPUPROBE_GETTER(fast_text),
+    GPUPROBE_GETTER(fast_struct),
+    GPUPROBE_GETTER(fast_processes),
+    GPUPROBE_GETTER(drop_recent_values),
+    {},
 };
 #undef GPUPROBE_GETTER
 
@@ -274,7 +357,7 @@ PyMethodDef getters[] = {
 void register_dropin(py::module_& module) {
   if (PyModule_AddFunctions(module.ptr(), getters) < 0) throw py::error_already_set();
   module.def("fast_setup", fast_setup, py::arg("namespace"), py::arg("function_type"),
-             py::arg("handle"));
+             py::arg("handle"), py::arg("max_ages"));
 }
 
 }  // namespace gpuprobe::python

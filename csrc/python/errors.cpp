@@ -6,8 +6,8 @@
 namespace gpuprobe::python {
 namespace {
 
-PyObject* error_for_status =
-    nullptr;  // In gpuprobe.errors, which chooses the class and the advice.
+// In gpuprobe.errors, which chooses the class and the advice.
+PyObject* error_for_status = nullptr;
 
 // The driver's own words or, where there is no driver, the loader's.
 std::string describe(nvml::Status status) {
@@ -19,7 +19,7 @@ std::string describe(nvml::Status status) {
     if (!text.empty()) return "no NVML library could be loaded. Tried:" + text;
   }
   const nvml::Library* library = nvml::session::library.load();
-  const bool can_ask = library && library->nvmlErrorString;
+  const bool can_ask = status != nvml::kSilent && library && library->nvmlErrorString;
   const char* text = can_ask ? library->nvmlErrorString.address(status) : nullptr;
   return text ? text : "no description";
 }

@@ -2,7 +2,7 @@
 // not have. pybind11 offers no way to reset them, so this reaches into its internals.
 #include <new>
 
-#include "nvml/host.hpp"
+#include "os/host.hpp"
 #include "python/bindings.hpp"
 
 namespace gpuprobe::python {
@@ -10,7 +10,7 @@ namespace gpuprobe::python {
 #ifdef Py_GIL_DISABLED
 void unlock_pybind11_in_forked_children() {
   static py::detail::internals& internals = py::detail::get_internals();
-  host::call_in_forked_children([] {
+  os::call_in_forked_children([] {
     using Mutex = py::detail::pymutex;
     new (&internals.mutex) Mutex;
     new (&internals.exception_translator_mutex) Mutex;

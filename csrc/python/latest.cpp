@@ -1,4 +1,5 @@
 // _core.Latest: the base class that gives gpuprobe.Sampler its one hot method.
+#include "python/arguments.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
 #include "python/sampler.hpp"
@@ -8,7 +9,7 @@ namespace {
 
 struct State {
   py::object owner;  // Keeps `sampler` alive.
-  const nvml::Sampler* sampler;
+  const engine::Sampler* sampler;
   py::dict rows;     // By metric, its first cell.
   py::dict columns;  // By CUDA ordinal. Both hold only str and int, and never change.
 };
@@ -20,33 +21,39 @@ struct LatestObject {
 
 State*& state_of(PyObject* self) { return reinterpret_cast<LatestObject*>(self)->state; }
 
-// Negative unless the arguments are a known metric and ordinal, and the sampler has started.
-Py_ssize_t usual_cell(const State& state, PyObject* metric, PyObject* device) {
-  if (!PyUnicode_CheckExact(metric) || !PyLong_CheckExact(device)) return -1;
+// Null unless these are a known metric and ordinal, of a sampler that has started in this process.
+const engine::Sampler::Cell* usual_cell(const State& state, PyObject* metric, PyObject* device) {
+  if (!device || !PyUnicode_CheckExact(metric) || !PyLong_CheckExact(device)) return nullptr;
   PyObject* row = PyDict_GetItemWithError(state.rows.ptr(), metric);
   PyObject* column = PyDict_GetItemWithError(state.columns.ptr(), device);
-  if (!row || !column || state.sampler->ring().written() == 0) return -1;
-  return PyLong_AsSsize_t(row) + PyLong_AsSsize_t(column);
+  const engine::Sampler& sampler = *state.sampler;
+  if (!row || !column || sampler.ring().written() == 0 || sampler.is_inherited()) return nullptr;
+  const auto at = static_cast<std::size_t>(PyLong_AsSsize_t(row) + PyLong_AsSsize_t(column));
+  return at < sampler.ring().width() - 1 ? &sampler.cell(at) : nullptr;
 }
+
+Parameters<3> latest_parameters{"latest", {"metric", "device", "max_age"}};
 
 PyObject* latest(PyObject* self, PyObject* const* arguments, Py_ssize_t positional,
                  PyObject* names) {
   const State* state = state_of(self);
   if (!state) return PyErr_Format(PyExc_TypeError, "this Sampler's __init__ has not been called");
   return translating_exceptions([&] {
-    Py_ssize_t cell =
-        positional == 2 && !names ? usual_cell(*state, arguments[0], arguments[1]) : -1;
-    if (cell < 0) {  // Python knows the other ways to name a device, and words the errors.
-      const py::object find = py::handle(self).attr(interned("_cell"));
-      cell = PyLong_AsSsize_t(checked(parking_at_exit([&] {
-                                return PyObject_Vectorcall(find.ptr(), arguments,
-                                                           static_cast<std::size_t>(positional),
-                                                           names);
-                              })).ptr());
+    const auto [metric, device, max_age_given] =
+        latest_parameters.match(arguments, positional, names);
+    const std::optional<double> max_age = optional_seconds("max_age", max_age_given);
+    if (const engine::Sampler::Cell* cell = usual_cell(*state, metric, device)) {
+      const double asked_at = cell->asked_at.load(std::memory_order_acquire);
+      const double value = cell->value.load(std::memory_order_relaxed);
+      if (!max_age || (value == value && os::now() - asked_at <= *max_age))
+        return PyFloat_FromDouble(value);
     }
-    const std::size_t cells = state->sampler->ring().width() - 1;
-    if (static_cast<std::size_t>(cell) >= cells) throw std::out_of_range("no such cell");
-    return PyFloat_FromDouble(state->sampler->latest(static_cast<std::size_t>(cell)));
+    // Python knows the other ways to name a device, and words the errors.
+    const py::object twin = py::handle(self).attr(interned("_latest"));
+    return parking_at_exit([&] {
+      return PyObject_Vectorcall(twin.ptr(), arguments, static_cast<std::size_t>(positional),
+                                 names);
+    });
   });
 }
 
@@ -59,7 +66,7 @@ int latest_init(PyObject* self, PyObject* arguments, PyObject*) {
   }
   const PyObject* done = translating_exceptions([&] {
     if (state_of(self)) throw std::logic_error("a Sampler cannot be initialised twice");
-    const nvml::Sampler* sampler = py::handle(owner).cast<const OwnedSampler&>().native.get();
+    const engine::Sampler* sampler = py::handle(owner).cast<const OwnedSampler&>().native.get();
     state_of(self) = new State{py::reinterpret_borrow<py::object>(owner), sampler,
                                py::reinterpret_borrow<py::dict>(rows),
                                py::reinterpret_borrow<py::dict>(columns)};
@@ -77,8 +84,9 @@ void latest_dealloc(PyObject* self) {
 
 PyMethodDef methods[] = {
     {"latest", as_method(latest), METH_FASTCALL | METH_KEYWORDS,
-     "latest($self, /, metric, device=0)\n--\n\n"
-     "The last value read, or NaN if that failed. It asks no driver, and keeps the GIL."},
+     "latest($self, /, metric, device=0, max_age=None)\n--\n\n"
+     "The last value read, or NaN if that failed. It asks no driver, and keeps the GIL.\n\n"
+     "With `max_age` it raises instead, where that read failed or is more seconds old than that."},
     {},
 };
 PyType_Slot slots[] = {
@@ -94,6 +102,7 @@ PyType_Spec spec = {"gpuprobe._core.Latest", sizeof(LatestObject), 0,
 }  // namespace
 
 void register_latest(py::module_& module) {
+  latest_parameters.intern();
   module.attr("Latest") = checked(PyType_FromSpec(&spec));
 }
 

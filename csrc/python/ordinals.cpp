@@ -1,14 +1,17 @@
 // The helpers that take a CUDA ordinal.
 //
-// Python decides what an ordinal means (gpuprobe._topology). This file keeps that answer for as
-// long as the variables and the session behind it stay the same, and checks both at every call.
+// Python decides what an ordinal means (gpuprobe/_devices/topology.py), and leaves its answer here.
+// That holds while the variables and the listing behind it stay the same, which every call checks.
+// A helper that finds no answer hands the whole call to its twin in Python.
 #include <pybind11/critical_section.h>
 
 #include <cstring>
 #include <optional>
 #include <string>
 
-#include "nvml/host.hpp"
+#include "engine/survey.hpp"
+#include "os/host.hpp"
+#include "python/arguments.hpp"
 #include "python/device.hpp"
 #include "python/gil.hpp"
 
@@ -29,7 +32,7 @@ void take_value(const char* entry, const char (&name)[size], const char*& value)
 // One pass that rejects almost every entry at its first letters, instead of two getenv calls.
 Variables read_variables() {
   Variables variables;
-  for (char** entry = host::environment(); entry && *entry; ++entry) {
+  for (char** entry = os::environment(); entry && *entry; ++entry) {
     if ((*entry)[0] != 'C' || (*entry)[1] != 'U') continue;
     take_value(*entry, "CUDA_VISIBLE_DEVICES=", variables.visible);
     take_value(*entry, "CUDA_DEVICE_ORDER=", variables.order);
@@ -39,106 +42,88 @@ Variables read_variables() {
 
 using Setting = std::optional<std::string>;
 
-Setting copy(const char* text) { return text ? Setting(text) : std::nullopt; }
-
 bool equal(const Setting& kept, const char* text) {
   return kept && text ? std::strcmp(kept->c_str(), text) == 0 : !kept && !text;
 }
 
-py::object decode_setting(const Setting& value) {
-  return value ? checked(PyUnicode_DecodeFSDefault(value->c_str())) : py::none();
+py::object decode_setting(const char* text) {
+  return text ? checked(PyUnicode_DecodeFSDefault(text)) : py::none();
 }
 
-struct Cache {
-  py::object resolve;  // (visible, order) -> View
-  Setting visible;
-  Setting order;
-  nvml::Generation generation = 0;
-  py::object columns;
-};
-Cache* cache = nullptr;  // Never destroyed: it holds Python objects.
+Setting encode_setting(py::handle text) {
+  if (text.is_none()) return std::nullopt;
+  return std::string(py::bytes(checked(PyUnicode_EncodeFSDefault(text.ptr()))));
+}
 
-// A View's tuples by ordinal, and the View itself. UUIDs and indices are None where unknown.
+// Tuples by ordinal, in which UUIDs and indices are None where unknown, and the View itself.
 enum Column { kDevices, kUuids, kIndices, kView };
 
-py::object current_columns() {
+struct Kept {
+  py::dict guard;  // Only there to be locked, on a free-threaded Python.
+  Setting visible;
+  Setting order;
+  std::uint64_t epoch = 0;  // No listing has this one.
+  py::object columns;
+  py::object twins[kView];
+};
+Kept* kept = nullptr;  // Never destroyed: it holds Python objects.
+
+// Null if what is kept no longer holds.
+py::object kept_column(Column column) {
   const Variables variables = read_variables();
-  const nvml::Generation generation = nvml::session::generation();
-  {
-    const py::scoped_critical_section lock(cache->resolve);
-    if (cache->generation == generation && equal(cache->visible, variables.visible) &&
-        equal(cache->order, variables.order)) {
-      return cache->columns;
-    }
-  }
-
-  Setting visible = copy(variables.visible);
-  Setting order = copy(variables.order);
-  const py::object view = checked(call_python(cache->resolve.ptr(), decode_setting(visible).ptr(),
-                                              decode_setting(order).ptr()));
-  py::object columns = py::make_tuple(py::tuple(view.attr(interned("devices"))),
-                                      py::tuple(view.attr(interned("uuids"))),
-                                      py::tuple(view.attr(interned("indices"))), view);
-  py::object previous = columns;  // Dies after the lock is gone.
-  const py::scoped_critical_section lock(cache->resolve);
-  cache->visible = std::move(visible);
-  cache->order = std::move(order);
-  cache->generation = generation;
-  std::swap(cache->columns, previous);
-  return columns;
+  const py::scoped_critical_section lock(kept->guard);
+  const bool holds = kept->epoch == engine::listing_epoch() &&
+                     equal(kept->visible, variables.visible) && equal(kept->order, variables.order);
+  return py::reinterpret_borrow<py::object>(holds ? PyTuple_GET_ITEM(kept->columns.ptr(), column)
+                                                  : nullptr);
 }
 
-// Anything but a plain int in range goes to View.at, which also words the errors.
-py::object look_up(PyObject* ordinal, Column column, const char* attribute) {
-  const py::object columns = current_columns();
-  if (PyLong_CheckExact(ordinal)) {
-    PyObject* entries = PyTuple_GET_ITEM(columns.ptr(), column);
-    int overflow = 0;
-    const long position = PyLong_AsLongAndOverflow(ordinal, &overflow);
-    if (position >= 0 && position < PyTuple_GET_SIZE(entries)) {
-      PyObject* entry = PyTuple_GET_ITEM(entries, position);
-      if (entry != Py_None) return py::reinterpret_borrow<py::object>(entry);
-    }
-  }
-  const py::handle view = PyTuple_GET_ITEM(columns.ptr(), kView);
-  py::object device = checked(call_python(py::object(view.attr(interned("at"))).ptr(), ordinal));
-  if (!attribute) return device;
-  const py::object name = interned(attribute);
-  return checked(parking_at_exit([&] { return PyObject_GetAttr(device.ptr(), name.ptr()); }));
+void keep_view(const py::object& view, py::handle visible, py::handle order, std::uint64_t epoch,
+               const py::tuple& devices, const py::tuple& uuids, const py::tuple& indices) {
+  native_devices(devices);  // The helpers take their types on trust.
+  Setting settings[] = {encode_setting(visible), encode_setting(order)};
+  py::object columns =
+      py::make_tuple(devices, uuids, indices, view);  // The old die after the lock.
+  const py::scoped_critical_section lock(kept->guard);
+  kept->visible = std::move(settings[0]);
+  kept->order = std::move(settings[1]);
+  kept->epoch = epoch;
+  std::swap(kept->columns, columns);
 }
 
-// Runs `body` on the only argument, which may be given by position or as `keyword`.
-template <typename Body>
-PyObject* with_argument(const char* function, const char* keyword, PyObject* const* arguments,
-                        Py_ssize_t positional, PyObject* names, Body&& body) {
-  const Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
-  if (positional + named != 1 ||
-      (named && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), keyword) != 0)) {
-    return PyErr_Format(PyExc_TypeError, "%s() takes exactly one argument, %s", function, keyword);
-  }
-  return translating_exceptions([&] { return body(arguments[0]); });
+PyObject* kept_view(PyObject*, PyObject*) {
+  py::object view = kept_column(kView);
+  return view ? view.release().ptr() : Py_NewRef(Py_None);
 }
 
-PyObject* get_free_memory_bytes(PyObject*, PyObject* const* arguments, Py_ssize_t positional,
-                                PyObject* names) {
-  return with_argument(__func__, "device_idx", arguments, positional, names, [](PyObject* ordinal) {
-    return free_memory(look_up(ordinal, kDevices, nullptr).ptr());
+// Null for anything but a plain int in range.
+py::object kept_entry(Column column, PyObject* ordinal) {
+  const py::object entries = PyLong_CheckExact(ordinal) ? kept_column(column) : py::object();
+  if (!entries) return {};
+  int overflow = 0;
+  const long position = PyLong_AsLongAndOverflow(ordinal, &overflow);
+  if (position < 0 || position >= PyTuple_GET_SIZE(entries.ptr())) return {};
+  PyObject* entry = PyTuple_GET_ITEM(entries.ptr(), position);
+  return py::reinterpret_borrow<py::object>(entry == Py_None ? nullptr : entry);
+}
+
+// By Column.
+Parameters<1> helper_parameters[] = {{"get_free_memory_bytes", {"device_idx"}},
+                                     {"get_device_uuid", {"device_idx"}},
+                                     {"device_id_to_physical_device_id", {"device_id"}}};
+
+template <Column column>
+PyObject* helper(PyObject*, PyObject* const* arguments, Py_ssize_t positional, PyObject* names) {
+  return translating_exceptions([&] {
+    PyObject* ordinal = helper_parameters[column].match(arguments, positional, names)[0];
+    py::object entry = kept_entry(column, ordinal);
+    if (!entry) return call_python(kept->twins[column].ptr(), ordinal);
+    return column == kDevices ? free_memory(entry.ptr()) : entry.release().ptr();
   });
 }
-
-PyObject* get_device_uuid(PyObject*, PyObject* const* arguments, Py_ssize_t positional,
-                          PyObject* names) {
-  return with_argument(__func__, "device_idx", arguments, positional, names, [](PyObject* ordinal) {
-    return look_up(ordinal, kUuids, "uuid").release().ptr();
-  });
-}
-
-PyObject* device_id_to_physical_device_id(PyObject*, PyObject* const* arguments,
-                                          Py_ssize_t positional, PyObject* names) {
-  return with_argument(__func__, "device_id", arguments, positional, names, [](PyObject* ordinal) {
-    return look_up(ordinal, kIndices, "nvml_index").release().ptr();
-  });
-}
+constexpr auto get_free_memory_bytes = helper<kDevices>;
+constexpr auto get_device_uuid = helper<kUuids>;
+constexpr auto device_id_to_physical_device_id = helper<kIndices>;
 
 #define GPUPROBE_HELPER(name, keyword, doc) \
   {#name, as_method(name), METH_FASTCALL | METH_KEYWORDS, #name "(" keyword ")\n--\n\n" doc}
@@ -149,6 +134,7 @@ PyMethodDef helpers[] = {
                     "The UUID, 'GPU-...' or 'MIG-...', of the device with this CUDA ordinal."),
     GPUPROBE_HELPER(device_id_to_physical_device_id, "device_id",
                     "NVML's index for this CUDA ordinal; the parent's for a MIG slice."),
+    {"kept_view", kept_view, METH_NOARGS, nullptr},
     {},
 };
 #undef GPUPROBE_HELPER
@@ -156,16 +142,28 @@ PyMethodDef helpers[] = {
 }  // namespace
 
 void register_ordinals(py::module_& module) {
-  cache = new Cache{py::none(), {}, {}, 0, py::none()};
+  kept = new Kept;
+  for (Parameters<1>& parameters : helper_parameters) parameters.intern();
 #ifdef Py_GIL_DISABLED
-  // The thread that held the cache's lock may not exist in a child.
-  host::call_in_forked_children([] { cache->resolve.ptr()->ob_mutex = PyMutex{}; });
+  // The thread that held the lock may not exist in a child.
+  os::call_in_forked_children([] { kept->guard.ptr()->ob_mutex = PyMutex{}; });
 #endif
   if (PyModule_AddFunctions(module.ptr(), helpers) < 0) throw py::error_already_set();
-  module.def("current_view", [] { return py::object(py::tuple(current_columns())[kView]); });
+  module.def("keep_view", keep_view, "view"_a, "visible"_a, "order"_a, "epoch"_a, "devices"_a,
+             "uuids"_a, "indices"_a);
+  module.def("cuda_variables", [] {
+    const Variables variables = read_variables();
+    return record("visible"_a = decode_setting(variables.visible),
+                  "order"_a = decode_setting(variables.order));
+  });
   module.def(
-      "set_view_resolver", [](py::object resolve) { cache->resolve = std::move(resolve); },
-      py::arg("resolve"));
+      "set_twins",
+      [](py::object free, py::object uuid, py::object index) {
+        kept->twins[kDevices] = std::move(free);
+        kept->twins[kUuids] = std::move(uuid);
+        kept->twins[kIndices] = std::move(index);
+      },
+      "free_memory"_a, "uuid"_a, "nvml_index"_a);
 }
 
 }  // namespace gpuprobe::python

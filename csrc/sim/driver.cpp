@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "nvml/api.hpp"
+#include "sim/lock.hpp"
 
 namespace gpuprobe::sim {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 // These belong to the process, as NVML's own do.
 std::atomic<Node*> current{nullptr};
 std::atomic<std::uint64_t> session{0};  // References in the low half, an epoch in the high half.
+std::atomic<std::uint64_t> awake{0};    // A bit for each GPU.
 constexpr std::uint64_t kNextEpoch = std::uint64_t{1} << 32;
 constexpr std::uint64_t kReferences = kNextEpoch - 1;
 
@@ -25,20 +27,30 @@ void wait_ns(std::int64_t duration) {
   }
 }
 
-Status fault(const Node& node, const Faults& faults, Call call) {
-  const auto& entry = faults[static_cast<std::size_t>(call)];
-  std::int32_t code = 0;
-  while ((code = entry) == kHang) {
-    if (node.ended) return NVML_ERROR_UNINITIALIZED;
-    wait_ns(1'000'000);
+Status fault(Node& node, Faults& faults, Call call) {
+  auto& entry = faults[static_cast<std::size_t>(call)];
+  std::int32_t code = entry;
+  if (code == kHang) {
+    const Locked locked(node);
+    while ((code = entry) == kHang) {
+      if (node.ended) return NVML_ERROR_UNINITIALIZED;
+      wait_ns(1'000'000);
+    }
   }
+  if (code < kHang) code = entry.compare_exchange_strong(code, 0) ? kHang - code : 0;
   return static_cast<Status>(code);
 }
 
 Status begin(Call call, Node& node) {
   const auto id = static_cast<std::size_t>(call);
   if (node.counting) ++node.calls[id];
-  if (const std::int64_t latency = node.latency_ns[id]) wait_ns(latency);
+  if (const std::int64_t latency = node.latency_ns[id]; latency || node.lock.is_on) {
+    // That one spends its time asleep between two looks at a counter.
+    const bool holds_lock = call != Call::nvmlDeviceGetPcieThroughput;
+    if (!holds_lock) wait_ns(latency);
+    const Locked locked(node);
+    if (holds_lock) wait_ns(latency);
+  }
   return fault(node, node.faults, call);
 }
 
@@ -59,8 +71,9 @@ Status shut_down() {
   }
   for (std::uint64_t word = session; word & kReferences;) {
     const bool last = (word & kReferences) == 1;
-    if (session.compare_exchange_weak(word, word - 1 + (last ? kNextEpoch : 0)))
-      return NVML_SUCCESS;
+    if (!session.compare_exchange_weak(word, word - 1 + (last ? kNextEpoch : 0))) continue;
+    if (last) awake = 0;
+    return NVML_SUCCESS;
   }
   return NVML_ERROR_UNINITIALIZED;
 }
@@ -76,7 +89,7 @@ Status enter(Call call, Node*& node) {
   return begin(call, *node);
 }
 
-Status gpu_status(Call call, Node& node, const Gpu& gpu) {
+Status gpu_status(Call call, Node& node, Gpu& gpu) {
   if (const Status status = fault(node, gpu.faults, call)) return status;
   return gpu.lost ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
@@ -94,6 +107,19 @@ Status enter(Call call, const void* handle, Target& target) {
   target.part = target.is_slice() ? &target.gpu->slices[target.slot] : &target.gpu->whole;
   if (!target.part->uuid[0]) return NVML_ERROR_INVALID_ARGUMENT;
   return gpu_status(call, *target.node, *target.gpu);
+}
+
+void wake(Node& node, unsigned index) {
+  const std::uint64_t bit = std::uint64_t{1} << index;
+  const std::int64_t duration = node.gpus[index].wake_ns;
+  if (!duration || (awake & bit)) return;
+  const Locked locked(node);
+  if (!(awake & bit)) wait_ns(duration);
+  awake |= bit;
+}
+
+void count_only(Call call) {
+  if (Node* node = current; node && node->counting) ++node->calls[static_cast<std::size_t>(call)];
 }
 
 Status unsupported(Call call) {

@@ -26,7 +26,12 @@ Status shut_down();
 // Each gives the call's status so far: success means that it should go on and answer.
 Status enter(Call call, Node*& node);
 Status enter(Call call, const void* handle, Target& target);
-Status gpu_status(Call call, Node& node, const Gpu& gpu);
+Status gpu_status(Call call, Node& node, Gpu& gpu);
+
+// Without persistence mode, the first handle of a GPU is slow to come.
+void wake(Node& node, unsigned index);
+
+void count_only(Call call);
 
 // The whole of a call that is not modelled.
 Status unsupported(Call call);

@@ -1,7 +1,4 @@
 // Shared by the files that define NVML's functions.
-//
-// They are compiled once for each SIM_DRIVER, a driver's version times 100, so that what an old
-// driver lacks is really absent from its library.
 #pragma once
 
 #pragma GCC visibility push(default)
@@ -33,9 +30,22 @@ Status answer_for_gpu(Call call, nvmlDevice_t device, Result* result, Value&& va
   });
 }
 
-// A MIG parent keeps its slices' memory and processes from an unprivileged caller.
 inline bool is_mig_parent(const Target& target) {
   return !target.is_slice() && target.gpu->mig_enabled;
+}
+
+// The value at the other end of a wire, in the driver's units.
+inline Status sense(const Part& part, const Wire& wire, double& value) {
+  const Sensor& sensor = part.sensors[static_cast<std::size_t>(wire.sensor) % kMostSensors];
+  const std::int64_t state = sensor.state;
+  value = sensor.value * wire.scale;
+  if (state == Sensor::kAbsent) return NVML_ERROR_NOT_SUPPORTED;
+  return state == Sensor::kHasValue ? NVML_SUCCESS : static_cast<Status>(state);
+}
+
+template <typename Number>
+Number rounded(double value) {
+  return static_cast<Number>(static_cast<std::int64_t>(value + (value < 0 ? -0.5 : 0.5)));
 }
 
 }  // namespace gpuprobe::sim

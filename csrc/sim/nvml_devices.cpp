@@ -5,11 +5,20 @@
 
 namespace {
 
-constexpr unsigned kFirstBus = 0x18;
+struct Address {
+  unsigned domain = 0;
+  unsigned bus = 0;
+  unsigned device = 0;
+
+  bool parse(const char* text) {
+    return text && std::sscanf(text, "%x:%x:%x", &domain, &bus, &device) == 3;
+  }
+};
 
 Status give_handle(Call call, Node& node, unsigned index, int slot, nvmlDevice_t* device) {
   if (!device || index >= node.gpu_count) return NVML_ERROR_INVALID_ARGUMENT;
   if (const Status status = gpu_status(call, node, node.gpus[index])) return status;
+  wake(node, index);
   *device = static_cast<nvmlDevice_t>(handle_of(index, slot));
   return NVML_SUCCESS;
 }
@@ -64,10 +73,16 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, nvmlDevice_t* 
   constexpr Call call = Call::nvmlDeviceGetHandleByPciBusId_v2;
   Node* node = nullptr;
   if (const Status status = enter(call, node)) return status;
-  unsigned bus = 0;
-  if (!bus_id || std::sscanf(bus_id, "%*x:%x:", &bus) != 1) return NVML_ERROR_INVALID_ARGUMENT;
-  if (bus - kFirstBus >= node->gpu_count) return NVML_ERROR_NOT_FOUND;
-  return give_handle(call, *node, bus - kFirstBus, -1, device);
+  Address wanted;
+  if (!wanted.parse(bus_id)) return NVML_ERROR_INVALID_ARGUMENT;
+  for (unsigned index = 0; index < node->gpu_count; ++index) {
+    Address own;
+    if (own.parse(node->gpus[index].bus_id) && own.domain == wanted.domain &&
+        own.bus == wanted.bus && own.device == wanted.device) {
+      return give_handle(call, *node, index, -1, device);
+    }
+  }
+  return NVML_ERROR_NOT_FOUND;
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned length) {
@@ -93,11 +108,16 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
   Target target{};
   if (const Status status = enter(Call::nvmlDeviceGetPciInfo_v3, device, target)) return status;
   if (!pci || target.is_slice()) return NVML_ERROR_INVALID_ARGUMENT;
+  Address own;
+  if (!own.parse(target.gpu->bus_id)) return NVML_ERROR_NOT_SUPPORTED;
   *pci = {};
-  pci->bus = (kFirstBus + target.index) & 0xFF;
-  pci->pciDeviceId = 0x10DE;
-  std::snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", pci->bus);
-  std::snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", pci->bus);
+  pci->domain = own.domain;
+  pci->bus = own.bus;
+  pci->device = own.device;
+  pci->pciDeviceId = static_cast<unsigned>(target.gpu->pci_device_id);
+  view(target.gpu->bus_id).copy(pci->busId, sizeof pci->busId - 1);
+  std::snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "%04X:%02X:%02X.0", own.domain & 0xFFFF,
+                own.bus & 0xFF, own.device & 0xFF);
   return NVML_SUCCESS;
 }
 
@@ -113,7 +133,7 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned* current, unsign
   if (!pending) return NVML_ERROR_INVALID_ARGUMENT;
   return answer_for_gpu(Call::nvmlDeviceGetMigMode, device, current, [&](const Gpu& gpu) {
     *pending = static_cast<unsigned>(gpu.mig_enabled);
-    return gpu.capability_major >= 8 ? gpu.mig_enabled.load() : -1;
+    return gpu.mig_enabled || gpu.capability_major >= 8 ? gpu.mig_enabled.load() : -1;
   });
 }
 

@@ -82,12 +82,5 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
   return answer_for_node(Call::nvmlDeviceGetCount_v2, count, gpu_count);
 }
 
-// Not NVML's: tells the Python side which index of the tables a function has. Null past the last.
-extern "C" [[gnu::visibility("default")]] const char* gpuprobeSimFunctionName(unsigned index) {
-  static constexpr const char* names[] = {
-#define NVML_FUNCTION(name) #name,
-#include "sim/functions.inc"
-#undef NVML_FUNCTION
-  };
-  return index < std::size(names) ? names[index] : nullptr;
-}
+// Not NVML's: by this the Python side tells the simulator from a real library.
+extern "C" [[gnu::visibility("default")]] void gpuprobeSimulated() {}

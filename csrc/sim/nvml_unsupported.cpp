@@ -1,4 +1,4 @@
-// The newest driver exports all of nvml.h. What no other file defines is counted and answers
+// The library exports all of nvml.h. What no other file defines is counted and answers
 // NOT_SUPPORTED, as on a card without the feature. That includes every setter.
 #include "sim/driver.hpp"
 

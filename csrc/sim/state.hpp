@@ -2,6 +2,8 @@
 // made in one is seen at once in all. gpuprobe/sim/_state.py writes it, and mirrors this layout.
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -19,30 +21,56 @@ enum class Call {
 constexpr std::size_t kMostCalls = 512;
 constexpr std::size_t kMostGpus = 64;
 constexpr std::size_t kMostSlices = 7;
-constexpr std::size_t kMostProcesses = 512;
+constexpr std::size_t kMostProcesses = 1024;
+constexpr std::size_t kMostSensors = 128;
+constexpr std::size_t kMostArguments = 4;
+constexpr std::size_t kMostIds = 512;
+constexpr std::size_t kCommandSize = 1024;
 constexpr std::size_t kTextSize = 96;
 static_assert(static_cast<std::size_t>(Call::kCount) <= kMostCalls);
 
 using Number = std::atomic<std::int64_t>;
 using Text = char[kTextSize];
 
-// An entry of a fault table is 0, an NVML code to return, or this.
+// An entry of a fault table is 0, an NVML code to return, kHang, or kHang minus a code to return
+// once.
 using Faults = std::atomic<std::int32_t>[kMostCalls];
 constexpr std::int32_t kHang = -1;
 
 // Ways to break nvml.h's promises. gpuprobe/sim/_machine.py lists them in the same order.
-enum Quirk { kNone, kUnterminatedText, kGrowingCounts, kAbsurdCounts };
+enum Quirk { kNone, kUnterminatedText, kGrowingCounts, kAbsurdCounts, kWrappingFreeMemory };
 constexpr std::int64_t kAbsurd = 0xFFFFFFF0;
+
+// A reading, in gpuprobe's units. Which one it is, only gpuprobe/sim/_sensors.py knows.
+struct Sensor {
+  static constexpr std::int64_t kAbsent = 0;
+  static constexpr std::int64_t kHasValue = -1;
+
+  std::atomic<double> value;
+  Number state;  // One of the above, or an NVML code to return.
+};
+
+// Connects a getter, a field or a GPM metric to a sensor.
+struct Wire {
+  std::int64_t sensor;  // 0, which is always absent, where there is none.
+  std::int64_t value_type;
+  double scale;  // The driver's units in one of the sensor's.
+};
 
 // What a GPU and a MIG slice have in common.
 struct Part {
   Text uuid;  // Empty in a free MIG slot.
   Text name;
-  Number memory_total;  // Negative where the memory is the host's.
+  Number memory_status;  // An NVML code to return in place of the figures.
+  Number memory_total;   // Negative where the memory is the host's.
   Number memory_used;
   Number memory_reserved;
+  Number lacks_reserved;
+  Number memory_slack;        // Added to what is free: a dump's rounded figures need not add up.
+  Number memory_unexplained;  // For Python: what was set as used, less the processes added since.
   Number gpu_instance;
   Number compute_instance;
+  Sensor sensors[kMostSensors];
 };
 
 // Energy is the integral of power: `millijoules` at `since_ns`, rising by `milliwatts`.
@@ -56,18 +84,15 @@ struct Gpu {
   Part whole;
   Part slices[kMostSlices];
   Number mig_enabled;
-  Number minor;
-  Number capability_major;
+  Text bus_id;
+  Number pci_device_id;
+  Number minor;             // Negative where there is none.
+  Number capability_major;  // Negative where unknown.
   Number capability_minor;
-  Number speed;  // CUDA lists the fastest first.
-  Number gpu_util;
-  Number memory_util;
-  Number temperature;
-  Number sm_clock;
-  Number memory_clock;
-  Number fan_speed;  // Negative without a fan.
-  Number power_limit;
-  Meter meters[2];  // A writer fills the idle one, then flips `meter`.
+  Number speed;       // CUDA lists the fastest first.
+  Number is_made_up;  // For Python: its readings follow each other, as a dump's do not.
+  Number wake_ns;     // How long each process waits for its first handle.
+  Meter meters[2];    // A writer fills the idle one, then flips `meter`.
   Number meter;
   Number lost;
   Faults faults;
@@ -78,8 +103,20 @@ struct Process {
   Number gpu;
   Number slot;         // Negative on a whole GPU.
   Number used_memory;  // -1 where unknown, which is also how NVML says so.
-  Number graphics;
-  Text name;
+  Number charged;      // For Python: what it added to its device's used memory.
+  Number lists;        // A set of ProcessList.
+  char name[kCommandSize];
+};
+enum ProcessList { kCompute = 1, kGraphics = 2, kMps = 4 };
+
+// As in the real driver, one lock serves every call of every process.
+struct DriverLock {
+  Number is_on;
+  Number readiness;
+  union {
+    pthread_mutex_t mutex;
+    std::int64_t room[8];
+  };
 };
 
 struct Node {
@@ -91,6 +128,11 @@ struct Node {
   Number processes_to_come;  // Entries past process_count, which join after the next list call.
   Number counting;           // Whether `calls` is kept. It costs a benchmark a few nanoseconds.
   Number quirk;
+  Number writes_wide_records;
+  DriverLock lock;
+  Wire getters[kMostCalls][kMostArguments];  // By function, then by the argument that selects.
+  Wire fields[kMostIds];
+  Wire gpm_metrics[kMostIds];
   Number calls[kMostCalls];
   Number latency_ns[kMostCalls];
   Faults faults;

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
-from . import doctor, plot, record, sim, table, wait, watch
-from ._options import add_simulate_option, driver_for
+from . import capture, doctor, metrics, plot, query, record, sim, table, wait, watch
+from ._options import add_driver_options, driver_for
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -19,10 +19,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"gpuprobe {__version__}")
     parser.add_argument("--json", action="store_true", help="print the table as JSON, for scripts")
-    add_simulate_option(parser)
+    add_driver_options(parser)
     parser.set_defaults(run=table.run)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in (doctor, watch, record, plot, wait, sim):
+    for command in (query, metrics, doctor, watch, record, plot, wait, capture, sim):
         command.add_parser(commands)
     return parser
 
@@ -48,14 +48,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Else exit flushes again.
         return 141
+    except ValueError as error:  # The library's word for a wrong argument.
+        print(f"gpuprobe: {error}", file=sys.stderr)
+        return 2
     except GpuProbeError as error:
         print(f"gpuprobe: {error}", file=sys.stderr)
         if isinstance(error, LibraryNotFoundError | DriverNotLoadedError):
             print("To try gpuprobe without a GPU, add --simulate.", file=sys.stderr)
         return 1
-    except ValueError as error:  # The library's word for a wrong argument.
-        print(f"gpuprobe: {error}", file=sys.stderr)
-        return 2
     except KeyboardInterrupt:
         return 130
     return status

@@ -5,14 +5,30 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
+from .._catalog import choose_metrics
+from .._devices.deadline import Deadline
+from .._devices.selection import Selection, select
+from .._devices.topology import current_view
 from ..sim import NODES, Simulation
+from ..sim._simulation import find_node
 from ..sim.nodes import DEFAULT_NODE
 
+if TYPE_CHECKING:
+    from .._devices.lookup import Devices
+
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+# Seconds, without --timeout. Starting the driver and waking the GPUs can take most of the first.
+_USUAL_TIMEOUT = 20
+_LONGEST_READ = 5
+
+
+class _UsualDeadline(Deadline):
+    """The user gave no timeout, and so is not made to wait it out for one silent GPU."""
 
 
 def add_simulate_option(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +38,42 @@ def add_simulate_option(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--node",
-        choices=NODES,
         metavar="NODE",
         default=argparse.SUPPRESS,
-        help=f"simulate this machine: {', '.join(NODES)}",
+        help=f"simulate this machine: {', '.join(NODES)}, or a file from `nvidia-smi -q -x` or "
+        "`gpuprobe capture`",
     )
+
+
+def add_driver_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=argparse.SUPPRESS,
+        metavar="SECONDS",
+        help=f"how long to wait for the driver; default: at most {_USUAL_TIMEOUT}",
+    )
+    add_simulate_option(parser)
+
+
+def deadline_of(options: argparse.Namespace) -> Deadline:
+    return Deadline(options.timeout) if "timeout" in options else _UsualDeadline(_USUAL_TIMEOUT)
+
+
+def for_reading(deadline: Deadline) -> Deadline:
+    """The time for one round of reads, once the GPUs are listed."""
+    is_usual = isinstance(deadline, _UsualDeadline)
+    return Deadline(min(deadline.left(), _LONGEST_READ)) if is_usual else deadline
+
+
+def select_numbered(which: Devices, deadline: Deadline) -> Selection:
+    """For a command that shows each device's ordinal, which must be known by the deadline."""
+    current_view(deadline)
+    return select(which, deadline)
+
+
+def add_json_option(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=about)
 
 
 def device_name(text: str) -> int | str:
@@ -43,13 +90,30 @@ def add_sampling_options(parser: argparse.ArgumentParser, interval: float) -> No
         help=f"default: {interval}",
     )
     parser.add_argument(
+        "-m",
+        "--metrics",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help="more metrics, with commas; `gpuprobe metrics` lists them",
+    )
+    add_devices_option(parser)
+    add_driver_options(parser)
+
+
+def more_metrics(options: argparse.Namespace, usual: Collection[str]) -> tuple[str, ...]:
+    names = [name.strip() for text in options.metrics for name in text.split(",")]
+    return tuple(name for name in choose_metrics(names) if name not in usual) if names else ()
+
+
+def add_devices_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "-d",
         "--devices",
         type=lambda text: [device_name(part.strip()) for part in text.split(",")],
         metavar="LIST",
         help="CUDA ordinals or UUIDs, with commas; default: the visible ones",
     )
-    add_simulate_option(parser)
 
 
 @contextmanager
@@ -58,6 +122,7 @@ def driver_for(options: argparse.Namespace) -> Iterator[None]:
     if "simulate" not in options and "node" not in options:
         yield
         return
-    with closing(Simulation(getattr(options, "node", DEFAULT_NODE))) as simulation:
+    options.node = find_node(getattr(options, "node", DEFAULT_NODE))
+    with closing(Simulation(options.node)) as simulation:
         os.environ.update(simulation.environ)
         yield

@@ -102,7 +102,7 @@ def _rows(path: Path, text: str) -> Iterator[_Row]:
 def _check_header(path: Path, names: list[str]) -> list[str]:
     for group in (IDENTITY[:3], COLUMNS.values()):
         if set(names).isdisjoint(group):
-            raise Unreadable(path, f"it needs one of the columns {', '.join(group)}.")
+            raise Unreadable(path, f"it needs one of the columns {', '.join([*group][:6])}.")
     if twice := [name for name in (TIME, *IDENTITY, *COLUMNS.values()) if names.count(name) > 1]:
         raise Unreadable(path, f"it has the column {twice[0]} twice. Delete one.")
     return names

@@ -4,35 +4,30 @@ from __future__ import annotations
 
 import csv
 import io
-import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .. import Sampler, _core
-from .._device import known_name, known_uuid
-from ._text import plain
+from .. import CATALOG, Sampler, _core
+from .._devices.device import known_name, known_uuid
+from ._text import csv_number, csv_text
 
 TIME = "time_s"
 IDENTITY = ("cuda_ordinal", "nvml_index", "uuid", "name")
-# By metric. Columns may be added at the end, and never renamed, moved or given other units.
-COLUMNS = {
-    "memory_used": "memory_used_bytes",
-    "memory_total": "memory_total_bytes",
-    "gpu_util": "gpu_util_percent",
-    "power": "power_watts",
-    "energy": "energy_joules",
-    "temperature": "temperature_celsius",
+# Every recording has these. Columns may be added after them, and never renamed, moved or given
+# other units.
+METRICS = ("memory_used", "memory_total", "gpu_util", "power", "energy", "temperature")
+
+_SUFFIXES = {
+    "bytes": "_bytes",
+    "bytes/s": "_bytes_per_second",
+    "percent": "_percent",
+    "W": "_watts",
+    "J": "_joules",
+    "°C": "_celsius",
+    "MHz": "_mhz",
+    "s": "_seconds",
 }
-
-
-def _text(value: object) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    text = "" if value is None else plain(str(value))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _number(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:.3f}".rstrip("0").rstrip(".")
+COLUMNS = {name: name + _SUFFIXES.get(metric.unit, "") for name, metric in CATALOG.items()}
 
 
 class Recording:
@@ -41,25 +36,25 @@ class Recording:
     def __init__(self, path: Path, sampler: Sampler, overwrite: bool) -> None:
         self._sampler = sampler
         self._identities = [
-            [*map(_text, (ordinal, _core.last_index(gpu), known_uuid(gpu), known_name(gpu)))]
+            [*map(csv_text, (ordinal, _core.last_index(gpu), known_uuid(gpu), known_name(gpu)))]
             for gpu, ordinal in zip(sampler.devices, sampler._selection.ordinals, strict=True)
         ]
         self._origin: float | None = None
         self.lost = 0
         self._file = path.open("wb" if overwrite else "xb")
-        self._write([[TIME, *IDENTITY, *COLUMNS.values()]])
+        self._write([[TIME, *IDENTITY, *(COLUMNS[name] for name in sampler.metrics)]])
 
     def catch_up(self) -> None:
         history = self._sampler.history(new=True)
         self.lost += history.lost
-        times, tables = history["time"].tolist(), [history[name].tolist() for name in COLUMNS]
+        times, *tables = (table.tolist() for table in history.values())
         if times:
             origin = self._origin = self._origin or times[0]
             self._write(
                 [
                     f"{at - origin:.4f}",
                     *identity,
-                    *(_number(table[row][column]) for table in tables),
+                    *(csv_number(table[row][column]) for table in tables),
                 ]
                 for row, at in enumerate(times)
                 for column, identity in enumerate(self._identities)

@@ -1,88 +1,126 @@
-"""Everything that the table shows, as plain data. `gpuprobe --json` prints it as it is."""
+"""Facts, readings and processes as plain data, all read by the workers against one deadline."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from operator import attrgetter
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from .. import Device, _core, snapshot
-from .._processes import process_name
-from .._topology import inventory
+from .. import CATALOG, METRICS, Device, _core
+from .._devices.deadline import Deadline
+from .._devices.device import known_name, known_uuid
+from .._devices.processes import process_name
+from .._devices.topology import Inventory, current_view, inventory
+from .._sampling.snapshot import taking_snapshot
+from .._sampling.steps import run
 from ..errors import AccessError, GpuProbeError, NotSupportedError
+from ._options import for_reading
 
-T = TypeVar("T")
-
-
-def all_devices() -> list[Device]:
-    """Each GPU, followed by its MIG slices."""
-    return list(inventory().by_place.values())
+FACTS = ("nvml_index", "uuid", "name", "pci_bus_id", "compute_capability", "parent")
+_FRACTIONAL_UNITS = ("W", "J", "s")
 
 
-def cuda_ordinal(device: Device) -> int | None:
-    visible = _core.current_view().devices
-    return visible.index(device) if device in visible else None
+@dataclass
+class Row:
+    """`values` is None wherever `errors` has the reason."""
+
+    device: Device
+    values: dict[str, Any] = field(default_factory=dict)
+    errors: dict[str, GpuProbeError] = field(default_factory=dict)
+    is_mig_parent: bool = False
+
+    def take(self, name: str, status: int, value: Any, action: str = "") -> None:
+        self.values[name] = None if status else value
+        if status:
+            self.errors[name] = _core.make_error(status, action or f"read {name}", self.device)
+
+    def problem(self, names: Sequence[str] | None = None) -> GpuProbeError | None:
+        """The first error that is a fault, and not a reading that this kind of device lacks."""
+        expected = (NotSupportedError, AccessError) if self.is_mig_parent else NotSupportedError
+        errors = (error for name, error in self.errors.items() if names is None or name in names)
+        return next((error for error in errors if not isinstance(error, expected)), None)
 
 
-def versions() -> dict[str, str]:
-    cuda = _core.cuda_version()
-    return {"driver": _core.driver_version(), "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}"}
+class Report:
+    def __init__(
+        self,
+        machine: Inventory,
+        devices: Sequence[Device],
+        metrics: Sequence[str],
+        deadline: Deadline,
+        *,
+        processes: bool,
+    ) -> None:
+        reading = for_reading(deadline)
+        wholes = tuple(gpu.parent or gpu for gpu in devices)
+        # Posted first, so that one wait for a silent GPU serves both.
+        inspection = _core.Inspection(tuple(devices), wholes, facts=True, processes=processes)
+        snap = run(taking_snapshot(metrics, devices, reading)) if metrics else None
+        inspection.wait(reading.left())
+
+        self.driver = machine.listing.driver_version or None
+        cuda = inspection.cuda_version()
+        self.cuda = None if cuda.status else cuda.value
+        self.rows = [Row(gpu) for gpu in devices]
+        for (name, column), error in snap.errors.items() if snap else ():
+            self.rows[column].errors[name] = error
+        for column, row in enumerate(self.rows):
+            details = inspection.details(column)
+            _identify(row, machine, details)
+            for name, values in snap.items() if snap else ():
+                row.values[name] = _plain_number(float(values[column]), CATALOG[name].unit)
+            row.values["unified_memory"] = bool(snap and snap.unified_memory[column])
+            if processes:
+                listed = [*map(_process, details.processes.value)]
+                row.take("processes", details.processes.status, listed, "list the processes")
+
+    @property
+    def versions(self) -> dict[str, str | None]:
+        cuda = f"{self.cuda // 1000}.{self.cuda % 1000 // 10}" if self.cuda else None
+        return {"driver": self.driver, "cuda": cuda}
 
 
-def gather() -> dict[str, Any]:
-    devices = all_devices()
-    readings = snapshot(devices=devices)
-    failures = readings.errors
-    rows = []
-    for column, device in enumerate(devices):
-        errors = {metric: error for (metric, at), error in failures.items() if at == column}
-        row = _identify(device, errors)
-        for metric, values in readings.items():
-            value = float(values[column])
-            whole = metric not in ("power", "energy")
-            row[metric] = None if math.isnan(value) else int(value) if whole else value
-        row["unified_memory"] = readings.unified_memory[column]
-        row["processes"] = _attempt(_processes, device, "processes", errors)
-        row["errors"] = {name: str(error) for name, error in errors.items()}
-        row["problem"] = _problem(device, devices, errors)
-        rows.append(row)
-    return {**versions(), "devices": rows}
-
-
-def _attempt(
-    read: Callable[[Device], T], device: Device, name: str, errors: dict[str, GpuProbeError]
-) -> T | None:
-    try:
-        return read(device)
-    except GpuProbeError as error:
-        errors[name] = error
-        return None
-
-
-def _identify(device: Device, errors: dict[str, GpuProbeError]) -> dict[str, Any]:
-    facts = ("nvml_index", "uuid", "name", "pci_bus_id", "compute_capability")
-    return {
-        "cuda_ordinal": cuda_ordinal(device),
-        **{fact: _attempt(attrgetter(fact), device, fact, errors) for fact in facts},
-        "parent": device.parent.uuid if device.parent else None,
-    }
-
-
-def _processes(device: Device) -> list[dict[str, Any]]:
-    return [
-        {"pid": pid, "name": process_name(pid), "used_memory": used_memory}
-        for pid, used_memory in device.processes()
+def gather(deadline: Deadline) -> dict[str, Any]:
+    """Everything that the table shows. `gpuprobe --json` prints it as it is."""
+    machine, visible = inventory(deadline), current_view(deadline).devices
+    devices = list(machine.by_place.values())  # Each GPU, followed by its MIG slices.
+    report = Report(machine, devices, (*METRICS, "power_limit"), deadline, processes=True)
+    rows = [
+        {
+            "cuda_ordinal": visible.index(row.device) if row.device in visible else None,
+            **row.values,
+            "errors": {name: str(error) for name, error in row.errors.items()},
+            "problem": str(problem) if (problem := row.problem()) else None,
+        }
+        for row in report.rows
     ]
+    return {**report.versions, "devices": rows}
 
 
-def _problem(device: Device, devices: list[Device], errors: dict[str, GpuProbeError]) -> str | None:
-    """The first error that is a fault, and not a reading which this kind of device never has."""
-    is_mig_parent = any(other.parent == device for other in devices)
-    for error in errors.values():
-        expected = isinstance(error, NotSupportedError) or (
-            is_mig_parent and isinstance(error, AccessError)
-        )
-        if not expected:
-            return str(error)
-    return None
+def _identify(row: Row, machine: Inventory, details: _core._Details) -> None:
+    gpu, index = row.device, _core.last_index(row.device)
+    entry = None if index is None else machine.listing.gpus[index]
+    row.is_mig_parent = bool(entry and entry.mig_enabled and not gpu.parent)
+    failure = (entry.status if entry else 0) or details.pci_bus_id.status
+    for name, value in (
+        ("nvml_index", index),
+        ("uuid", known_uuid(gpu)),
+        ("name", known_name(gpu)),
+    ):
+        row.take(name, failure if value is None else 0, value)
+    for name in ("pci_bus_id", "compute_capability"):
+        outcome = getattr(details, name)
+        row.take(name, outcome.status, outcome.value)
+    row.values["parent"] = known_uuid(gpu.parent) if gpu.parent else None
+
+
+def _plain_number(value: float, unit: str) -> float | None:
+    if math.isnan(value):
+        return None
+    return int(value) if value.is_integer() and unit not in _FRACTIONAL_UNITS else value
+
+
+def _process(process: _core._NamedProcess) -> dict[str, Any]:
+    name = process_name(process.pid, process.command)
+    return {"pid": process.pid, "name": name, "used_memory": process.used_memory}

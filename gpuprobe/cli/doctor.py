@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import platform
 import textwrap
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from .. import __version__, _core, gpu_count, visible
-from ._options import Commands, add_simulate_option
-from ._report import gather, versions
+from .._devices.deadline import Deadline
+from .._devices.lookup import device_folder
+from .._devices.topology import current_view
+from ..errors import GpuProbeError
+from ._options import Commands, add_driver_options, add_json_option, deadline_of
+from ._report import gather
 from ._text import plain
 
 _MOST_ENTRIES = 64
+
+Sections = dict[str, Callable[[], Iterator[str]]]
 
 
 class Problem(str):
@@ -24,44 +33,61 @@ class Problem(str):
 def add_parser(commands: Commands) -> None:
     about = "explain the library, the driver, /dev and CUDA_VISIBLE_DEVICES"
     parser = commands.add_parser("doctor", help=about, description=f"{about}.")
-    add_simulate_option(parser)
+    add_json_option(parser, "print the sections and the problems as JSON")
+    add_driver_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    print(f"gpuprobe {__version__} on Python {platform.python_version()}, {platform.platform()}")
-    sections: dict[str, Callable[[], Iterator[str]]] = {
+    deadline = deadline_of(options)
+    report = cache(partial(gather, deadline))
+    sections: Sections = {
         "Library": _library,
         "Device nodes": _device_nodes,
         "Environment": _environment,
-        "Driver": _driver,
-        "GPUs": _gpus,
-        "What CUDA shows": _visible,
+        "Driver": lambda: _driver(report()),
+        "GPUs": lambda: _gpus(report()),
+        "What CUDA shows": lambda: _visible(deadline),
     }
-    problems = 0
-    for title, section in sections.items():
-        print(f"\n{title}")
-        for line in section():  # Without a driver, its error ends the command.
-            is_problem = isinstance(line, Problem)
-            problems += is_problem
-            text = "PROBLEM: " * is_problem + plain(line)
-            print(
-                textwrap.fill(
-                    text,
-                    100,
-                    initial_indent="  ",
-                    subsequent_indent="    ",
-                    break_long_words=False,
-                    break_on_hyphens=False,
-                ),
-                flush=True,
-            )
-    print(f"\nProblems found: {problems}")
+    problems = _print_json(sections, report) if options.json else _print_text(sections)
     return 1 if problems else 0
 
 
+def _print_text(sections: Sections) -> int:
+    print(f"gpuprobe {__version__} on Python {platform.python_version()}, {platform.platform()}")
+    wrapper = textwrap.TextWrapper(
+        100, "  ", "    ", break_long_words=False, break_on_hyphens=False
+    )
+    problems = 0
+    for title, section in sections.items():
+        print(f"\n{title}", flush=True)
+        for line in section():  # Without a driver, its error ends the command.
+            is_problem = isinstance(line, Problem)
+            problems += is_problem
+            print(wrapper.fill("PROBLEM: " * is_problem + plain(line)), flush=True)
+    print(f"\nProblems found: {problems}")
+    return problems
+
+
+def _print_json(sections: Sections, report: Callable[[], dict[str, Any]]) -> int:
+    lines: dict[str, list[str]] = {}
+    machine: dict[str, Any] = {"driver": None, "cuda": None, "devices": []}
+    try:
+        for title, section in sections.items():
+            lines[title] = []
+            lines[title] += section()
+        machine = report()
+    except GpuProbeError as error:
+        lines[title].append(Problem(error))
+    problems = [line for each in lines.values() for line in each if isinstance(line, Problem)]
+    found = {"gpuprobe": __version__, "problems": problems, "sections": lines, **machine}
+    print(json.dumps(found, indent=2))
+    return len(problems)
+
+
 def _library() -> Iterator[str]:
-    path, failures, missing = _core.find_library()
+    library = _core.find_library()
+    path, failures, missing = library.path, library.failures, library.missing
     yield f"loaded {os.path.realpath(path)}" if path else "none could be loaded"
     if path:
         yield from (f"tried first: {failure}" for failure in failures)
@@ -70,8 +96,10 @@ def _library() -> Iterator[str]:
 
 
 def _device_nodes() -> Iterator[str]:
-    nodes = sorted(path for path in Path("/dev").glob("nvidia*") if not path.is_dir())
-    yield f"gpu_count() is {gpu_count()}. /dev has: {', '.join(n.name for n in nodes) or 'none'}"
+    folder = Path(device_folder())
+    nodes = sorted(path for path in folder.glob("nvidia*") if not path.is_dir())
+    names = ", ".join(node.name for node in nodes) or "none"
+    yield f"gpu_count() is {gpu_count()}. {folder} has: {names}"
     if closed := [node.name for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
         yield f"this user cannot open: {', '.join(closed)}"
     if Path("/dev/dxg").exists():
@@ -90,12 +118,12 @@ def _environment() -> Iterator[str]:
         yield f"{name} is unset" if value is None else f"{name}={visible.shorten(value)}{note}"
 
 
-def _driver() -> Iterator[str]:
-    yield "version {driver}, for CUDA up to {cuda}".format(**versions())
+def _driver(report: dict[str, Any]) -> Iterator[str]:
+    yield f"version {report['driver'] or 'unknown'}, for CUDA up to {report['cuda'] or 'unknown'}"
 
 
-def _gpus() -> Iterator[str]:
-    rows = gather()["devices"]
+def _gpus(report: dict[str, Any]) -> Iterator[str]:
+    rows = report["devices"]
     for row in rows:
         place = f"{'slice of ' if row['parent'] else ''}NVML {row['nvml_index']}"
         if row["uuid"]:
@@ -106,8 +134,8 @@ def _gpus() -> Iterator[str]:
         yield Problem("the driver lists no GPU")
 
 
-def _visible() -> Iterator[str]:
-    view = _core.current_view()
+def _visible(deadline: Deadline) -> Iterator[str]:
+    view = current_view(deadline)
     entries = view.translation.entries
     for position, entry in enumerate(entries[:_MOST_ENTRIES], start=1):
         yield f"entry {position}, {visible.shorten(entry.text)}: {entry.verdict}"

@@ -6,19 +6,25 @@ import argparse
 import math
 from pathlib import Path
 
+from .. import CATALOG
 from .._optional import require
 from ..errors import GpuProbeError
 from ._options import Commands
 from ._reading import Series, read_recording
-from ._recording import COLUMNS, TIME
+from ._recording import COLUMNS, METRICS, TIME
 
-# By column: the axis's label, and the size of its unit.
+# By metric: the axis's label, and the size of its unit. These four come first.
 _PANELS = {
-    COLUMNS["memory_used"]: ("Memory used (GiB)", 2**30),
-    COLUMNS["gpu_util"]: ("Utilisation (%)", 1),
-    COLUMNS["power"]: ("Power (W)", 1),
-    COLUMNS["temperature"]: ("Temperature (°C)", 1),
+    "memory_used": ("Memory used (GiB)", 2**30),
+    "gpu_util": ("Utilisation (%)", 1),
+    "power": ("Power (W)", 1),
+    "temperature": ("Temperature (°C)", 1),
 }
+_SCALES = {"bytes": ("GiB", 2**30), "bytes/s": ("MiB/s", 2**20), "percent": ("%", 1)}
+for _name, _metric in CATALOG.items():
+    if _name not in METRICS:
+        _unit, _size = _SCALES.get(_metric.unit, (_metric.unit, 1))
+        _PANELS[_name] = (f"{_name}\n({_unit})" if _unit else _name, _size)
 
 
 def add_parser(commands: Commands) -> None:
@@ -57,18 +63,20 @@ def _draw(series: Series, title: str, output: Path) -> None:
     from matplotlib.figure import Figure
 
     filled = [
-        c for c in _PANELS if any(not math.isnan(v) for gpu in series.values() for v in gpu[c])
+        name
+        for name in _PANELS
+        if any(not math.isnan(v) for gpu in series.values() for v in gpu[COLUMNS[name]])
     ]
     if not filled:
-        raise GpuProbeError(f"There is no value to draw under {', '.join(_PANELS)}.")
+        raise GpuProbeError("There is no value to draw: every reading's cell is empty.")
     legend_rows = math.ceil(len(series) / 2)
     with rc_context({"text.parse_math": False}):  # Names are plain text.
         figure = Figure(
             figsize=(9, 1 + 1.5 * len(filled) + 0.2 * legend_rows), layout="constrained"
         )
         panels = figure.subplots(len(filled), sharex=True, squeeze=False)[:, 0]
-        for axes, column in zip(panels, filled, strict=True):
-            label, unit = _PANELS[column]
+        for axes, name in zip(panels, filled, strict=True):
+            column, (label, unit) = COLUMNS[name], _PANELS[name]
             for gpu in series.values():
                 marker = "." if len(gpu[TIME]) < 20 else ""
                 axes.plot(

@@ -11,10 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import GpuProbeError, Sampler, measure
-from .._device import known_name
+from .._devices.device import known_name
 from ._child import run_command
-from ._options import Commands, add_sampling_options
-from ._recording import COLUMNS, Recording
+from ._options import (
+    Commands,
+    add_sampling_options,
+    deadline_of,
+    for_reading,
+    more_metrics,
+    select_numbered,
+)
+from ._recording import METRICS, Recording
 from ._text import plain
 
 
@@ -32,7 +39,9 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    sampler = Sampler(COLUMNS, options.interval, devices=options.devices)
+    more, deadline = more_metrics(options, METRICS), deadline_of(options)
+    selection = select_numbered(options.devices, deadline)
+    sampler = Sampler(METRICS + more, options.interval, devices=selection)
     program = options.command[0]
     if not shutil.which(program):  # Before a typing mistake can cost an earlier recording.
         is_there = os.path.exists(program)
@@ -51,7 +60,9 @@ def run(options: argparse.Namespace) -> int:
     writer = threading.Thread(target=_keep_writing, args=(recording, options.output, done))
     writer.start()
     try:
-        with measure(sampler=sampler) as measurement:
+        sampler.start(for_reading(deadline).left())
+        with measure(sampler=sampler, metrics=more) as measurement:
+            sampler.stop()  # It runs on to the window's end, and then takes one last sample.
             status = run_command(options.command)
     finally:
         done.set()

@@ -6,7 +6,6 @@ import argparse
 import sys
 
 from ..sim import NODES, PUBLISHED_LATENCIES, current
-from ..sim.nodes import DEFAULT_NODE
 from ._child import run_command
 from ._options import Commands
 
@@ -15,24 +14,40 @@ def add_parser(commands: Commands) -> None:
     parser = commands.add_parser(
         "sim",
         help="run a command on simulated GPUs",
-        usage="gpuprobe sim [NODE] [--published-latencies] -- COMMAND...",
+        usage="gpuprobe sim [NODE | FILE] [options] -- COMMAND...",
         description="Run a command on simulated GPUs. Any NVML client sees them.",
         epilog="nodes:\n" + "\n".join(f"  {name:12}{node.about}" for name, node in NODES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "node", nargs="?", default=DEFAULT_NODE, choices=NODES, metavar="NODE", help="see below"
+        "node",
+        nargs="?",
+        default=argparse.SUPPRESS,
+        metavar="NODE",
+        help="one of those below, or a file from `nvidia-smi -q -x` or `gpuprobe capture`",
     )
-    parser.add_argument(
+    latencies = parser.add_mutually_exclusive_group()
+    latencies.add_argument(
         "--published-latencies", action="store_true", help="make calls as slow as a real driver's"
     )
-    parser.set_defaults(run=run, takes_command=True)
+    latencies.add_argument(
+        "--captured-latencies", action="store_true", help="make calls as slow as in the capture"
+    )
+    parser.add_argument(
+        "--driver-lock", action="store_true", help="make all calls queue on one lock"
+    )
+    parser.set_defaults(run=run, takes_command=True, simulate=True)
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.published_latencies:
-        machine = current()
-        for function, seconds in PUBLISHED_LATENCIES.items():
-            machine.set_latency(function, seconds)
-    print(f"gpuprobe: simulated GPUs: {NODES[options.node].about}", file=sys.stderr)
+    latencies = PUBLISHED_LATENCIES if options.published_latencies else {}
+    if options.captured_latencies and not (latencies := options.node.latencies):
+        raise ValueError(
+            "Only a file from `gpuprobe capture` has latencies. Try --published-latencies."
+        )
+    machine = current()
+    machine.driver_lock = options.driver_lock
+    for function, seconds in latencies.items():
+        machine.set_latency(function, seconds)
+    print(f"gpuprobe: simulated GPUs: {options.node.about}", file=sys.stderr)
     return run_command(options.command)

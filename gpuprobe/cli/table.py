@@ -9,30 +9,39 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from .. import _core
+from .._devices.topology import View, current_view
+from ._options import deadline_of
 from ._report import gather
 from ._text import MISSING, gibibytes, make_console, make_table, number, plain, short_name
 
 
 def run(options: argparse.Namespace) -> int:
-    report = gather()
+    deadline = deadline_of(options)
+    report = gather(deadline)
     if options.json:
         print(json.dumps(report, indent=2))
     else:
         console = make_console()
-        for part in _render(report):
+        for part in _render(report, current_view(deadline), console.width):
             console.print(part)
     return 0
 
 
-def _render(report: dict[str, Any]) -> Iterator[RenderableType]:
-    yield plain(f"Driver {report['driver']}, CUDA {report['cuda']}") + "\n"
+def _render(report: dict[str, Any], view: View, width: int) -> Iterator[RenderableType]:
+    yield (
+        plain(f"Driver {report['driver'] or 'unknown'}, CUDA {report['cuda'] or 'unknown'}") + "\n"
+    )
     rows = report["devices"]
     if not rows:
         yield "The driver lists no GPU."
         return
 
-    gpus = make_table(">CUDA", ">NVML", "Name", ">Memory used", ">Util", ">Power", ">Temp")
+    gpus = make_table(
+        ">CUDA", ">NVML", "Name", ">Memory used", ">Util", ">Power", ">SM MHz", ">Temp"
+    )
+    if width < 90:
+        gpus.padding = (0, 1, 0, 0)
+    in_slices = {(row["parent"], each["pid"]) for row in rows for each in row["processes"] or ()}
     processes = make_table(">CUDA", ">NVML", ">PID", ">Memory", "Process")
     for row in rows:
         place = number(row["cuda_ordinal"]), number(row["nvml_index"])
@@ -42,11 +51,14 @@ def _render(report: dict[str, Any]) -> Iterator[RenderableType]:
             f"  {name[name.find('MIG') :]}" if row["parent"] and "MIG" in name else name,
             gibibytes(row["memory_used"], row["memory_total"]) + "*" * row["unified_memory"],
             number(row["gpu_util"], "%"),
-            number(row["power"], " W"),
+            _power(row["power"], row["power_limit"]),
+            number(row["sm_clock"]),
             number(row["temperature"], "°C"),
             style="red" if row["problem"] else "dim" if row["cuda_ordinal"] is None else None,
         )
         for process in row["processes"] or ():
+            if (row["uuid"], process["pid"]) in in_slices:  # A MIG parent lists its slices' too.
+                continue
             memory = gibibytes(process["used_memory"])
             processes.add_row(
                 *place, str(process["pid"]), memory, plain(process["name"] or MISSING)
@@ -58,8 +70,11 @@ def _render(report: dict[str, Any]) -> Iterator[RenderableType]:
     notes = [row["problem"] for row in rows if row["problem"]]
     if any(row["unified_memory"] for row in rows):
         notes.append("* The host's memory, which this GPU shares.")
-    view = _core.current_view()
     if view.translation.problem:
         source = "" if view.value is None else "CUDA_VISIBLE_DEVICES: "
         notes.append(f"{source}{view.translation.problem}.")
     yield from (f"\n{plain(note)}" for note in notes)
+
+
+def _power(watts: float | None, limit: float | None) -> str:
+    return number(watts, " W") if limit is None else f"{number(watts)}/{limit:.0f} W"

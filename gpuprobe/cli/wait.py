@@ -19,7 +19,9 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "-d", "--device", type=device_name, default=0, help="a CUDA ordinal or a UUID; default: 0"
     )
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="default: none")
+    parser.add_argument(
+        "--timeout", type=float, default=argparse.SUPPRESS, metavar="SECONDS", help="default: none"
+    )
     parser.add_argument(
         "--stable-for", type=float, default=0, metavar="SECONDS", help="how long it must stay free"
     )
@@ -30,7 +32,10 @@ def add_parser(commands: Commands) -> None:
 def run(options: argparse.Namespace) -> int:
     try:
         wait_for_memory(
-            options.device, options.free, options.timeout, stable_for=options.stable_for
+            options.device,
+            options.free,
+            getattr(options, "timeout", None),
+            stable_for=options.stable_for,
         )
     except WaitTimeoutError as error:
         print(f"gpuprobe: {error}", file=sys.stderr)

@@ -12,12 +12,21 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from rich.console import Group
 from rich.live import Live
+from rich.table import Table
 
-from .. import Sampler, _core
-from .._device import known_name
-from .._metrics import DEFAULT_INTERVALS
-from ._options import Commands, add_sampling_options
-from ._text import gibibytes, make_console, make_table, number, plain, short_name
+from .. import CATALOG, Device, DriverTimeoutError, Sampler
+from .._devices.device import known_name
+from .._devices.topology import current_view
+from .._quantities import format_value
+from ._options import (
+    Commands,
+    add_sampling_options,
+    deadline_of,
+    for_reading,
+    more_metrics,
+    select_numbered,
+)
+from ._text import MISSING, gibibytes, make_console, make_table, number, plain, short_name
 
 _METRICS = ("memory_used", "memory_total", "gpu_util", "power", "temperature")
 _LONGEST_BAR = 30
@@ -38,9 +47,13 @@ def run(options: argparse.Namespace) -> int:
     if not 0.01 <= options.interval <= 60 or (options.count is not None and options.count < 1):
         raise ValueError("--interval is from 0.01 to 60 seconds, and --count is 1 or more.")
     console = make_console()
-    intervals = {name: min(DEFAULT_INTERVALS[name], options.interval) for name in _METRICS}
-    with Sampler(_METRICS, intervals, devices=options.devices) as sampler:
-        view = _View(sampler, " .:-=+*#" if console.options.ascii_only else "▁▂▃▄▅▆▇█")
+    metrics, deadline = _METRICS + more_metrics(options, _METRICS), deadline_of(options)
+    intervals = {name: min(CATALOG[name].interval, options.interval) for name in metrics}
+    selection = select_numbered(options.devices, deadline)
+    driver = current_view(deadline).machine.listing.driver_version or "unknown"
+    sampler = Sampler(metrics, intervals, devices=selection)
+    with sampler.start(for_reading(deadline).left()):
+        view = _View(sampler, driver, " .:-=+*#" if console.options.ascii_only else "▁▂▃▄▅▆▇█")
         frames = (view.refresh(console.width) for _ in _ticks(options.interval, options.count))
         try:
             if console.is_terminal:
@@ -64,15 +77,21 @@ def _ticks(interval: float, count: int | None) -> Iterator[None]:
 class _View:
     """It never asks the driver, so it goes on refreshing when that hangs."""
 
-    def __init__(self, sampler: Sampler, levels: str) -> None:
+    def __init__(self, sampler: Sampler, driver: str, levels: str) -> None:
         self._sampler, self._levels = sampler, levels
-        self._title = plain(f"Driver {_core.driver_version()}")
+        self._title = plain(f"Driver {driver}")
         self._peaks: deque[dict[str, list[float]]] = deque(maxlen=_LONGEST_BAR)
+        self._silent: set[Device] = set()
 
     def refresh(self, width: int) -> Group:
         sampler = self._sampler
         history = sampler.history(new=True)
         self._peaks.append({m: list(np.fmax.reduce(history[m], initial=np.nan)) for m in _METRICS})
+
+        errors = sampler.stats().last_error
+        self._silent = {
+            gpu for gpu in sampler.devices if isinstance(errors[gpu], DriverTimeoutError)
+        }
 
         names = [short_name(known_name(gpu)) for gpu in sampler.devices]
         is_wide = width >= 76 + max(map(len, names))
@@ -81,7 +100,7 @@ class _View:
             ">CUDA", *["Name"] * is_wide, ">Memory used", "", ">Util", "", ">Power", ">Temp"
         )
         for column, gpu in enumerate(sampler.devices):
-            used, total, util, power, temperature = (sampler.latest(m, gpu) for m in _METRICS)
+            used, total, util, power, temperature = (self._latest(m, gpu) for m in _METRICS)
             past = [{m: peak[m][column] for m in peak} for peak in self._peaks][-length:]
             table.add_row(
                 number(sampler._selection.ordinals[column]),
@@ -94,7 +113,24 @@ class _View:
                 number(temperature, "°C"),
             )
         title = self._title if is_wide else f"{self._title}: {', '.join(dict.fromkeys(names))}"
-        return Group(title, table, *self._notes())
+        return Group(title, table, *self._more_tables(width), *self._notes())
+
+    def _latest(self, metric: str, gpu: Device) -> float:
+        return math.nan if gpu in self._silent else self._sampler.latest(metric, gpu)
+
+    def _more_tables(self, width: int) -> Iterator[Table | str]:
+        more, at_once = self._sampler.metrics[len(_METRICS) :], max(1, (width - 4) // 23)
+        for start in range(0, len(more), at_once):
+            names = more[start : start + at_once]
+            table = make_table(">CUDA", *(f">{name}" for name in names))
+            for gpu, ordinal in zip(
+                self._sampler.devices, self._sampler._selection.ordinals, strict=True
+            ):
+                cells = (
+                    format_value(self._latest(name, gpu), CATALOG[name].unit) for name in names
+                )
+                table.add_row(number(ordinal), *(cell.replace("nan", MISSING) for cell in cells))
+            yield from ("", table)
 
     def _bar(self, fractions: Iterable[float], length: int) -> str:
         top = len(self._levels) - 1
@@ -108,5 +144,5 @@ class _View:
         if stats.stale:
             yield "STALE: the driver is not answering."
         for gpu, error in zip(self._sampler.devices, stats.last_error, strict=True):
-            if error and math.isnan(self._sampler.latest("memory_used", gpu)):
+            if error and math.isnan(self._latest("memory_used", gpu)):
                 yield plain(str(error))

@@ -8,8 +8,8 @@ import sys
 from typing import Any
 
 from .. import Device, DeviceNotFoundError, GpuProbeError, device_count, devices
-from .._device import known_name, known_uuid
-from .._lookup import started_torch_device
+from .._devices.device import known_name, known_uuid
+from .._devices.lookup import started_torch_device
 from .._optional import require
 from ._isolate import ISOLATED
 from ._launcher import host_name, read_launch

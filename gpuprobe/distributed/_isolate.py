@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from .._lookup import started_torch_device
+from .._devices.lookup import started_torch_device
 from .._quantities import check_seconds
 from ..errors import GpuProbeError
 from ._launcher import SLURM, Launch, host_name, number, read_launch

@@ -9,8 +9,8 @@ import re
 from dataclasses import dataclass, field
 
 from .. import visible
-from .._device import known_uuid
-from .._topology import inventory
+from .._devices.device import known_uuid
+from .._devices.topology import inventory
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
 
 

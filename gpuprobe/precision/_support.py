@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from .._lookup import device_count, devices
+from .._devices.lookup import device_count, devices
 from ._presets import MixedPrecisionSettings
 
 

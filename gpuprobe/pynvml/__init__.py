@@ -12,7 +12,7 @@ from functools import wraps
 from _ctypes import CFuncPtr as _CFuncPtr
 
 from .. import _core
-from . import _structs
+from . import _driver, _structs
 from ._alias import install as install
 from ._base import *
 from ._base import _PrintableStructure as _PrintableStructure
@@ -23,6 +23,7 @@ from ._error_classes import *
 from ._errors import *
 from ._events import *
 from ._functions import *
+from ._keeping import configure as configure
 from ._processes import *
 from ._structs import *
 from ._vgpu import *
@@ -36,12 +37,12 @@ nvmlLib: "Any" = None
 _nvmlGetFunctionPointer_cache: "dict[str, Any]" = {}
 _nvmlLib_refcount = 0
 
-_core.fast_setup(globals(), _CFuncPtr, _structs.c_nvmlDevice_t())
+_core.fast_setup(globals(), _CFuncPtr, _structs.c_nvmlDevice_t(), _driver.max_ages)
 
 # Through globals(), so that type checkers, which cannot follow it, go by the imports above.
 globals()["__all__"] = [
     name
     for name in globals()
     if not name.startswith(("_", "fast_"))
-    and name not in ("install", "annotations", "TYPE_CHECKING")
+    and name not in ("install", "configure", "annotations", "TYPE_CHECKING")
 ]

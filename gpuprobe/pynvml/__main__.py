@@ -7,17 +7,48 @@ import zipfile
 from runpy import _run_module_as_main  # type: ignore[attr-defined]
 
 from ._alias import install
+from ._keeping import configure
 
-_USAGE = """usage: python -m gpuprobe.pynvml SCRIPT [ARGUMENT...]
-       python -m gpuprobe.pynvml -m MODULE [ARGUMENT...]
+_USAGE = """usage: python -m gpuprobe.pynvml [OPTION...] SCRIPT [ARGUMENT...]
+       python -m gpuprobe.pynvml [OPTION...] -m MODULE [ARGUMENT...]
 
-Runs the program as Python would, with `import pynvml` giving gpuprobe.pynvml."""
+Runs the program as Python would, with `import pynvml` giving gpuprobe.pynvml.
+
+  --max-age SECONDS  give a reading again while it is at most this old; or by metric,
+                     such as --max-age power=0.05,temperature=1
+  --keep-open        hold NVML between the program's shutdowns and inits"""
+
+
+def _take_options(words: list[str]) -> None:
+    """By hand, since argparse would also look at the program's own options."""
+    while words and words[0].startswith("--"):
+        option, has_value, value = words.pop(0).partition("=")
+        if option == "--keep-open" and not has_value:
+            configure(keep_open=True)
+        elif option == "--max-age" and (has_value or words):
+            configure(_parse_max_age(value if has_value else words.pop(0)))
+        else:
+            raise ValueError(f"Cannot use the option {option} like that.")
+
+
+def _parse_max_age(text: str) -> float | dict[str, float]:
+    try:
+        if "=" not in text:
+            return float(text)
+        return {name.strip(): float(age) for name, age in (p.split("=") for p in text.split(","))}
+    except ValueError:
+        raise ValueError(f"--max-age is such as 0.05 or power=0.05, not {text!r}.") from None
 
 
 def main(words: list[str]) -> int:
     if words[:1] in (["-h"], ["--help"]):
         print(_USAGE)
         return 0
+    try:
+        _take_options(words)
+    except ValueError as error:
+        print(error, _USAGE, sep="\n", file=sys.stderr)
+        return 2
     is_module = words[:1] == ["-m"]
     words = words[is_module:]
     if not words or not (is_module or os.path.exists(words[0])):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable
-from ctypes import CDLL, c_char_p
+from ctypes import CDLL, _CFuncPtr, byref, c_char_p, c_uint  # type: ignore[attr-defined]
 
 from .. import _core
 from ._constants import (
@@ -38,8 +39,21 @@ _public: Any = sys.modules[__package__]
 
 _names = vars(_public)
 
-# An entry for each reference on NVML that we hold. A list needs no lock, and so survives a fork.
-_references: list[None] = []
+# An entry for each nvmlInit that has not been shut down. A list needs no lock, and so survives a
+# fork. None is a reference on NVML; `_BORROWED` made do with the one in `_kept`.
+_references: list[object] = []
+_BORROWED = object()
+
+# With keep_open, the reference that the program's last nvmlShutdown left with us: its library, and
+# the flags of its nvmlInit.
+_kept: list[tuple[Any, int]] = []
+_keeps_open, _last_flags = False, 0
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_kept.clear)
+
+max_ages: dict[str, float | tuple[float, ...]] = {}  # The core reads this at each call.
+_CHANGE_NOTHING = ("Get", "Is", "Query", "Init", "ErrorString", "EventSet", "GpmSample", "OnSame")
+
 libLoadLock = threading.Lock()  # For clients that take it.
 
 
@@ -50,7 +64,7 @@ def _nvmlCheckReturn(ret: int) -> int:
 
 
 def _nvmlGetFunctionPointer(name: str) -> Any:
-    function = _public._nvmlGetFunctionPointer_cache.get(name)
+    function = _names["_nvmlGetFunctionPointer_cache"].get(name)
     if function is not None:
         return function
     if _public.nvmlLib is None:
@@ -58,35 +72,66 @@ def _nvmlGetFunctionPointer(name: str) -> Any:
     function = getattr(_public.nvmlLib, name, None)
     if function is None:
         raise NVMLError(NVML_ERROR_FUNCTION_NOT_FOUND)
+    if isinstance(function, _CFuncPtr) and not any(word in name for word in _CHANGE_NOTHING):
+        function.errcheck = _core.drop_recent_values
     _public._nvmlGetFunctionPointer_cache[name] = function
     return function
 
 
 def _LoadNvmlLibrary() -> None:
     if _public.nvmlLib is None:
-        path = _core.find_library()[0]
+        path = _core.find_library().path
         if path is None:
             raise NVMLError(NVML_ERROR_LIBRARY_NOT_FOUND)
         _public.nvmlLib = CDLL(path)
 
 
 def nvmlInitWithFlags(flags: int) -> None:
+    global _last_flags
     _public._LoadNvmlLibrary()
-    if status := _public._nvmlGetFunctionPointer("nvmlInitWithFlags")(flags):
+    if _kept and _can_borrow(flags):
+        _references.append(_BORROWED)
+    elif status := _public._nvmlGetFunctionPointer("nvmlInitWithFlags")(flags):
         raise NVMLError(status)
-    _references.append(None)
+    else:
+        _references.append(None)
+        _last_flags = flags
     _names["_nvmlLib_refcount"] = len(_references)
 
 
 def nvmlShutdown() -> None:
     function = _public._nvmlGetFunctionPointer("nvmlShutdown")
     try:
-        _references.pop()
+        reference = _references.pop()
     except IndexError:  # The driver has one count for the process: what is left is not ours.
         raise NVMLError(NVML_ERROR_UNINITIALIZED) from None
-    if status := function():
+    if reference is _BORROWED:
+        pass
+    elif _keeps_open and not _kept:
+        _kept.append((_public.nvmlLib, _last_flags))
+    elif status := function():
         raise NVMLError(status)
     _names["_nvmlLib_refcount"] = len(_references)
+
+
+def _can_borrow(flags: int) -> bool:
+    for library, kept_flags in _kept[:1]:
+        count = _public._nvmlGetFunctionPointer("nvmlDeviceGetCount_v2")
+        if library is _public.nvmlLib and count(byref(c_uint())) != NVML_ERROR_UNINITIALIZED:
+            return bool(flags == kept_flags)
+        _kept.clear()  # Another library has shut NVML down once too often.
+    return False
+
+
+def set_keep_open(is_on: bool) -> None:
+    global _keeps_open
+    _keeps_open = is_on
+    while _kept and not is_on:
+        library, _ = _kept.pop()
+        if _BORROWED in _references:  # The program is using it, and will give it back itself.
+            _references[_references.index(_BORROWED)] = None
+        else:
+            library.nvmlShutdown()
 
 
 def nvmlErrorString(result: int) -> str:

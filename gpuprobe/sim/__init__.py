@@ -1,6 +1,7 @@
 """A simulated NVIDIA driver, for tests on machines that have none. See docs/simulator.md."""
 
-from ._machine import Machine, SimulatedDevice, SimulatedGpu
+from ._devices import SimulatedDevice, SimulatedGpu
+from ._machine import Machine
 from ._simulation import PUBLISHED_LATENCIES, Simulation, current
 from .nodes import CARDS, NODES, Card, GpuSpec, Node, SliceSpec
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
+from .. import errors
 from ._libraries import function_indices
 from ._state import HANG
 
@@ -23,22 +25,61 @@ ERROR_CODES = {
     "UNKNOWN": 999,
 }
 
+_CODES_BY_CLASS: dict[type, int] = {
+    errors.NotSupportedError: 3,
+    errors.AccessError: 4,
+    errors.DeviceNotFoundError: 6,
+    errors.DriverNotLoadedError: 9,
+    errors.GpuLostError: 15,
+    errors.DriverMismatchError: 18,
+    errors.GpuProbeError: 999,
+}
+
+
+@dataclass(frozen=True)
+class Failing:
+    """In place of a reading: the NVML code that asking for it gives."""
+
+    code: int
+
+
+def error_code(error: object) -> int:
+    """For NVML's name, a code, or an exception (or its class) of gpuprobe's or of pynvml's."""
+    kind = error if isinstance(error, type) else type(error)
+    code = error
+    if isinstance(error, str):
+        code = ERROR_CODES.get(error.upper().removeprefix("NVML_ERROR_"))
+    elif kind is errors.DriverTimeoutError:
+        raise ValueError("A DriverTimeoutError comes of a call that does not return: use hang().")
+    elif kind in _CODES_BY_CLASS:
+        code = getattr(error, "code", None) or _CODES_BY_CLASS[kind]
+    elif kind.__name__.startswith("NVMLError_"):
+        code = kind().value
+    elif isinstance(error, Exception):
+        code = getattr(error, "value", None)
+    if not isinstance(code, int) or isinstance(code, bool) or not 0 < code < 1 << 31:
+        raise ValueError(
+            "An error is a code, an exception such as gpuprobe.GpuLostError, or one of "
+            f"{', '.join(ERROR_CODES)}: not {error!r}."
+        )
+    return code
+
 
 class Faulty:
     """`function` is a name from nvml.h. Without a `_v2` it means every version; None means all."""
 
     _faults: Any
 
-    def fail(self, function: str | None = None, error: str | int = "UNKNOWN") -> None:
-        """Make the function return an error, given by NVML's name or as any positive code."""
-        code = (
-            ERROR_CODES.get(error.removeprefix("NVML_ERROR_")) if isinstance(error, str) else error
-        )
-        if code is None or not 0 < code < 1 << 31:
-            raise ValueError(
-                f"An error is a code or one of {', '.join(ERROR_CODES)}: not {error!r}."
-            )
-        self._set_fault(function, code)
+    def fail(
+        self,
+        function: str | None = None,
+        error: str | int | Exception | type[Exception] = "UNKNOWN",
+        *,
+        once: bool = False,
+    ) -> None:
+        """Make the function return an error: NVML's name, any positive code, or an exception."""
+        code = error_code(error)
+        self._set_fault(function, HANG - code if once else code)
 
     def hang(self, function: str | None = None) -> None:
         """Make the function block until `heal` is called or the simulation ends."""

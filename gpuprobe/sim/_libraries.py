@@ -2,32 +2,78 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import difflib
 import functools
+import os
 import re
+import shutil
+import tempfile
 from pathlib import Path
 
 from .. import _core
 from ..errors import GpuProbeError
+from ._functions import FUNCTIONS
 
 NVML_NAME = "libnvidia-ml.so.1"
 FOLDER = Path(_core.__file__).parent / "_simulated"
 
+# The first driver to export each of the modelled functions that driver 418 lacks. Clients tell the
+# layouts of process records apart by the two from 535.43 and 535.98.
+_FIRST_DRIVERS = {
+    (450,): "nvmlDeviceGetRemappedRows",
+    (460,): "nvmlDeviceGet(Compute|Graphics)RunningProcesses_v2",
+    (470,): "nvmlDeviceGetMPSComputeRunningProcesses(_v2)?",
+    (510,): r"nvmlDeviceGet(MemoryInfo_v2|\w+RunningProcesses_v3)",
+    (520,): r"nvmlGpm\w+",
+    (535,): r"nvmlDeviceGet\w+ClocksEventReasons",
+    (535, 43): r"nvml\w+ConfCompute\w+",
+    (535, 98): "nvmlDeviceGetRunningProcessDetailList",
+    (570,): "nvmlDeviceGetTemperatureV",
+}
+
 
 def parse_version(driver: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"\d+(\.\d+)+", driver, re.ASCII):
+    if not (isinstance(driver, str) and re.fullmatch(r"\d{1,9}(\.\d{1,9}){1,4}", driver, re.ASCII)):
         raise ValueError(f"A driver version looks like '580.95.05', not {driver!r}.")
     return tuple(map(int, driver.split(".")))
 
 
-def nvml_library(driver: str | None = None) -> Path:
-    """The library with the symbols of this driver version, by default the newest."""
-    folders = {parse_version(f.name.removeprefix("nvml-")): f for f in FOLDER.glob("nvml-*")}
-    if not folders:
+def newer_than(driver: str) -> list[str]:
+    """The functions that this driver's library lacks."""
+    version = parse_version(driver)
+    patterns = [pattern for first, pattern in _FIRST_DRIVERS.items() if version < first]
+    return [name for name in FUNCTIONS if any(re.fullmatch(each, name) for each in patterns)]
+
+
+@functools.cache
+def nvml_library(missing: frozenset[str] = frozenset()) -> Path:
+    """The library, or a copy in which the loader really cannot find the `missing` symbols."""
+    whole = FOLDER / "nvml" / NVML_NAME
+    if not whole.exists():
         raise GpuProbeError("This gpuprobe has no simulator: it is built on Linux only.")
-    reached = [first for first in folders if driver is None or first <= parse_version(driver)]
-    return folders[max(reached, default=min(folders))] / NVML_NAME
+    if not missing:
+        return whole
+    image = whole.read_bytes()
+    for name in missing:  # Each is renamed where it stands, in the table of exported names.
+        image = image.replace(b"\0%s\0" % name.encode(), b"\0_%s\0" % name[1:].encode())
+    folder = Path(tempfile.mkdtemp(prefix="gpuprobe-nvml-", dir=_folder_for_programs()))
+    atexit.register(remove_folder, folder, os.getpid())
+    (folder / NVML_NAME).write_bytes(image)
+    return folder / NVML_NAME
+
+
+def _folder_for_programs() -> str:
+    for folder in (tempfile.gettempdir(), "/var/tmp", "/dev/shm", os.path.expanduser("~")):
+        if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            return folder
+    raise GpuProbeError("An older driver needs a folder that allows programs. Set TMPDIR to one.")
+
+
+def remove_folder(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # Not when a forked child exits.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @functools.cache
@@ -37,23 +83,14 @@ def load_newest() -> ctypes.CDLL:
     return ctypes.CDLL(str(nvml_library()))
 
 
-@functools.cache
-def function_names() -> list[str]:
-    """nvml.h's functions, in the order of the state's tables."""
-    name_at = load_newest().gpuprobeSimFunctionName
-    name_at.restype = ctypes.c_char_p
-    names: list[str] = []
-    while name := name_at(len(names)):
-        names.append(name.decode())
-    return names
-
-
-def function_indices(function: str | None) -> list[int]:
+def function_indices(function: object) -> list[int]:
     """A name without a version stands for all its versions, and None for every function."""
-    names = function_names()
-    pattern = re.compile(".*" if function is None else re.escape(function) + r"(_v\d+|V)?")
-    indices = [index for index, name in enumerate(names) if pattern.fullmatch(name)]
+    if function is None:
+        return list(range(len(FUNCTIONS)))
+    wanted = str(getattr(function, "__name__", function))  # pynvml's own function will do.
+    pattern = re.compile(re.escape(wanted) + r"(_v\d+|V)?")
+    indices = [index for index, name in enumerate(FUNCTIONS) if pattern.fullmatch(name)]
     if not indices:
-        close = difflib.get_close_matches(str(function), names) or ["nvmlDeviceGetPowerUsage"]
-        raise ValueError(f"NVML has no function {function!r}. Try {' or '.join(close)}.")
+        close = difflib.get_close_matches(wanted, FUNCTIONS) or ["nvmlDeviceGetPowerUsage"]
+        raise ValueError(f"NVML has no function {wanted!r}. Try {' or '.join(close)}.")
     return indices

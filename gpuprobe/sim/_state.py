@@ -1,14 +1,21 @@
 """The layout of csrc/sim/state.hpp. The library refuses a file of any other size."""
 
-from ctypes import Structure, c_char, c_int32, c_int64
+from ctypes import Structure, c_char, c_double, c_int32, c_int64
 from typing import Any
 
 MOST_CALLS = 512
 MOST_GPUS = 64
 MOST_SLICES = 7
-MOST_PROCESSES = 512
+MOST_PROCESSES = 1024
+MOST_SENSORS = 128
+MOST_ARGUMENTS = 4
+MOST_IDS = 512
 TEXT_SIZE = 96
+COMMAND_SIZE = 1024
+
 HANG = -1
+ABSENT, HAS_VALUE = 0, -1
+COMPUTE, GRAPHICS, MPS = 1, 2, 4
 
 Text = c_char * TEXT_SIZE
 Faults = c_int32 * MOST_CALLS
@@ -18,11 +25,21 @@ def _numbers(names: str) -> list[tuple[str, Any]]:
     return [(name, c_int64) for name in names.split()]
 
 
+class Sensor(Structure):
+    _fields_ = (("value", c_double), *_numbers("state"))
+
+
+class Wire(Structure):
+    _fields_ = (*_numbers("sensor value_type"), ("scale", c_double))
+
+
 class Part(Structure):
     _fields_ = (
         ("uuid", Text),
         ("name", Text),
-        *_numbers("memory_total memory_used memory_reserved gpu_instance compute_instance"),
+        *_numbers("memory_status memory_total memory_used memory_reserved lacks_reserved"),
+        *_numbers("memory_slack memory_unexplained gpu_instance compute_instance"),
+        ("sensors", Sensor * MOST_SENSORS),
     )
 
 
@@ -34,8 +51,9 @@ class Gpu(Structure):
     _fields_ = (
         ("whole", Part),
         ("slices", Part * MOST_SLICES),
-        *_numbers("mig_enabled minor capability_major capability_minor speed gpu_util memory_util"),
-        *_numbers("temperature sm_clock memory_clock fan_speed power_limit"),
+        *_numbers("mig_enabled"),
+        ("bus_id", Text),
+        *_numbers("pci_device_id minor capability_major capability_minor speed is_made_up wake_ns"),
         ("meters", Meter * 2),
         *_numbers("meter lost"),
         ("faults", Faults),
@@ -43,7 +61,14 @@ class Gpu(Structure):
 
 
 class Process(Structure):
-    _fields_ = (*_numbers("pid gpu slot used_memory graphics"), ("name", Text))
+    _fields_ = (
+        *_numbers("pid gpu slot used_memory charged lists"),
+        ("name", c_char * COMMAND_SIZE),
+    )
+
+
+class DriverLock(Structure):
+    _fields_ = (*_numbers("is_on readiness"), ("mutex", c_int64 * 8))
 
 
 class Node(Structure):
@@ -51,6 +76,11 @@ class Node(Structure):
         *_numbers("ended"),
         ("driver_version", Text),
         *_numbers("cuda_version gpu_count process_count processes_to_come counting quirk"),
+        *_numbers("writes_wide_records"),
+        ("lock", DriverLock),
+        ("getters", Wire * MOST_ARGUMENTS * MOST_CALLS),
+        ("fields", Wire * MOST_IDS),
+        ("gpm_metrics", Wire * MOST_IDS),
         ("calls", c_int64 * MOST_CALLS),
         ("latency_ns", c_int64 * MOST_CALLS),
         ("faults", Faults),

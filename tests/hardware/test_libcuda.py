@@ -8,8 +8,8 @@ from support import VISIBLE_CASES
 
 import gpuprobe
 from gpuprobe import _core
-from gpuprobe._cuda_order import ask_libcuda
-from gpuprobe._topology import inventory
+from gpuprobe._devices.cuda_order import ask_libcuda
+from gpuprobe._devices.topology import inventory
 
 SETTINGS = {
     ascii((case["value"], *case.get("env", {}).values())): case for case in VISIBLE_CASES["cases"]
@@ -39,7 +39,7 @@ def localise(value, node):
 
 def test_libcuda_is_here(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert ask_libcuda(os.environ, _core.find_library()[0])
+    assert ask_libcuda(os.environ, _core.find_library().path)
 
 
 @pytest.mark.parametrize("case", SETTINGS.values(), ids=SETTINGS)
@@ -49,5 +49,5 @@ def test_agrees_with_libcuda(case, monkeypatch, visible):
         visible(localise(case["value"], VISIBLE_CASES["nodes"][case["node"]]))
     for name, value in case.get("env", {}).items():
         monkeypatch.setenv(name, value)
-    theirs = ask_libcuda(os.environ, _core.find_library()[0])
+    theirs = ask_libcuda(os.environ, _core.find_library().path)
     assert [gpu.uuid[4:] for gpu in gpuprobe.devices()] == theirs, os.getenv("CUDA_VISIBLE_DEVICES")

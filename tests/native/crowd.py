@@ -1,4 +1,4 @@
-"""Threads that poll through the probe, the sampler and the drop-in at once."""
+"""Threads that poll through the probe, the workers, the sampler and the drop-in at once."""
 
 import threading
 import time
@@ -7,6 +7,8 @@ from collections import Counter
 import gpuprobe
 import gpuprobe.pynvml as pynvml
 import gpuprobe.sim
+
+PATIENT = 100  # Seconds. Nothing here may time out only because the host is busy.
 
 
 class Crowd:
@@ -17,7 +19,7 @@ class Crowd:
         self.handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(len(self.gpus))]
         self.sampler = gpuprobe.Sampler(interval=0.001, capacity=16)
         self.errors, self.laps, self.running = [], Counter(), True
-        jobs = (self.probe, self.sweep, self.sample, self.dropin)
+        jobs = (self.probe, self.sweep, self.hand_over, self.sample, self.dropin)
         self.threads = [threading.Thread(target=self.poll, args=[job], daemon=True) for job in jobs]
 
     def __enter__(self):
@@ -38,7 +40,7 @@ class Crowd:
         before = self.laps.copy()
         while any(
             self.laps[job] < before[job] + 2
-            for job in jobs or ("probe", "sweep", "sample", "dropin")
+            for job in jobs or ("probe", "sweep", "hand_over", "sample", "dropin")
         ):
             time.sleep(0.0005)
 
@@ -51,7 +53,12 @@ class Crowd:
             self.laps[job.__name__] += 1
 
     def check(self, index, watts):
-        assert watts == self.watts[index] or watts != watts, f"GPU {index} gave {watts}"
+        assert watts == self.watts[index], f"GPU {index} gave {watts}"
+
+    def check_snapshot(self, index, snap):
+        if error := snap.errors.get(("power", index)):
+            raise error
+        self.check(index, snap["power"][index])
 
     def probe(self, index):
         self.check(index, self.gpus[index].power())
@@ -60,11 +67,16 @@ class Crowd:
         self.gpus[index].processes()
 
     def sweep(self, index):
-        self.check(index, gpuprobe.snapshot("power")["power"][index])
+        self.check_snapshot(index, gpuprobe.snapshot("power"))
+
+    def hand_over(self, index):
+        self.check(index, self.gpus[index].read("power", timeout=PATIENT))
+        self.check(index, self.gpus[index].read("power", max_age=0.001))
+        self.check_snapshot(index, gpuprobe.snapshot("power", timeout=PATIENT))
 
     def sample(self, index):
         with gpuprobe.measure(sampler=self.sampler):
-            self.check(index, self.sampler.latest("power", index))
+            self.check(index, self.sampler.latest("power", index, max_age=PATIENT))
         self.sampler.history(new=True)
 
     def dropin(self, index):

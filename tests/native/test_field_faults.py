@@ -11,7 +11,8 @@ import pytest
 from support import GIB, wait_until
 
 import gpuprobe
-from gpuprobe import _cuda_order, sim
+from gpuprobe import sim
+from gpuprobe._devices import cuda_order
 
 
 def indices():
@@ -21,11 +22,11 @@ def indices():
 @pytest.fixture
 def children(monkeypatch):
     """The child processes in which libcuda is asked."""
-    started, ask = [], _cuda_order.ask_libcuda
-    _cuda_order.fastest_first.cache_clear()
-    monkeypatch.setattr(_cuda_order, "ask_libcuda", lambda *a: started.append(a) or ask(*a))
-    yield started
-    _cuda_order.fastest_first.cache_clear()
+    monkeypatch.setattr(cuda_order, "_orders", {})
+    monkeypatch.setattr(cuda_order, "_questions", {})
+    started, ask = [], cuda_order.Question
+    monkeypatch.setattr(cuda_order, "Question", lambda *a: started.append(a) or ask(*a))
+    return started
 
 
 @pytest.mark.gpu_sim("mixed")
@@ -49,7 +50,7 @@ def test_uuids_need_no_child(gpu_sim, visible, children):
 
 @pytest.mark.gpu_sim("mixed")
 def test_without_libcuda_pci_order_and_one_warning(gpu_sim, visible, children, monkeypatch):
-    monkeypatch.setattr(_cuda_order, "_LIBCUDA", "libabsent.so.1")
+    monkeypatch.setattr(cuda_order, "_LIBCUDA", "libabsent.so.1")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert indices() == [0, 1]

@@ -101,7 +101,9 @@ def test_device_nodes_are_counted_with_gaps(tmp_path):
     assert _core.count_device_nodes(str(tmp_path / "absent")) == 0
 
 
-def test_gpu_count_reads_dev_and_no_driver(gpu_sim):
+def test_gpu_count_reads_dev_and_no_driver(gpu_sim, monkeypatch):
+    assert gpuprobe.gpu_count() == 8
+    monkeypatch.delenv("GPUPROBE_DEVICE_NODES")
     nodes = [name for name in os.listdir("/dev") if name[:6] == "nvidia" and name[6:].isdigit()]
     assert gpuprobe.gpu_count() == len(nodes)
     assert gpu_sim.calls() == 0

@@ -1,5 +1,6 @@
 """Every public call of the probe and the drop-in, on its success path and on its error path."""
 
+import asyncio
 import contextlib
 import ctypes
 import functools
@@ -12,6 +13,7 @@ import pytest
 from leaks import failing, leaks, public_calls
 
 import gpuprobe
+import gpuprobe.aio
 import gpuprobe.pynvml as dropin
 from benchmarks.nvml_cases import FUNCTIONS, ONLINE, Unanimous, first_arguments
 
@@ -74,6 +76,23 @@ PATHS = {
     },
     **{f"Device.{n}": fact(n) for n in FACTS},
     **{f"Measurement.{n}": attribute(n) for n in RESULTS},
+    **{
+        f"Measurement.{n}": (
+            lambda c, n=n: getattr(c.m, n)("power"),
+            lambda c, n=n: getattr(c.m, n)("pstate"),
+        )
+        for n in ("mean", "peak", "change")
+    },
+    "Device.read": (
+        lambda c: [c.gpu.read("power", *more) for more in ((), (60,), (None, 60), (60, 0))],
+        lambda c: c.lost.read("power", timeout=60),
+    ),
+    "Snapshot.value": (
+        lambda c: gpuprobe.snapshot(timeout=60).value("power", 0),
+        lambda c: gpuprobe.snapshot().value("power", c.far),
+    ),
+    "Sampler.cursor": (lambda c: c.sampler.cursor(), None),
+    "Cursor.read": (lambda c: c.sampler.cursor().read(), None),
     "gpu_count": (lambda c: gpuprobe.gpu_count(), None),
     "shutdown": (lambda c: (c.gpu.power(), gpuprobe.shutdown()), None),
     "nvml_context": listing(lambda: enter(gpuprobe.nvml_context())),
@@ -120,6 +139,33 @@ def test_probe(context, name):
     watched = [*vars(context).values(), gpuprobe.get_device_uuid(0)]
     assert not leaks(succeed, watched)
     assert not (fail and leaks(failing(fail), watched))
+
+
+def test_asyncio(context):
+    async def ask():
+        await gpuprobe.aio.read("power", 0)
+        await gpuprobe.aio.snapshot(timeout=60)
+        await gpuprobe.aio.wait_for_memory(0, 1)
+
+    assert not leaks(lambda: asyncio.run(ask()), [context.gpu])
+
+
+def test_timeouts(context):
+    context.machine.gpus[0].hang()
+    assert not leaks(failing(lambda: context.gpu.read("power", timeout=0.001)), [context.gpu])
+
+
+def test_the_dropins_kept_answers(gpu_sim):
+    def query():
+        dropin.nvmlInit()
+        dropin.nvmlDeviceGetMemoryInfo(dropin.nvmlDeviceGetHandleByIndex(0))
+        dropin.nvmlShutdown()
+
+    dropin.configure(max_age=60, keep_open=True)
+    try:
+        assert not leaks(query, [dropin.c_nvmlMemory_t])
+    finally:
+        dropin.configure(max_age=0, keep_open=False)
 
 
 @pytest.mark.parametrize("status", [0, 3])

@@ -133,12 +133,15 @@ NO_NVML = {"GPUPROBE_NVML_LIBRARY": None, "LD_LIBRARY_PATH": None}
 
 
 def test_the_simulator_is_never_a_fallback(gpu_sim):
-    found = python("from gpuprobe import _core; print(_core.find_library()[0])", env=NO_NVML)
+    found = python("from gpuprobe import _core; print(_core.find_library().path)", env=NO_NVML)
     assert "_simulated" not in found
 
 
 def test_a_library_outside_the_loaders_path(gpu_sim):
-    if python("from gpuprobe import _core; print(_core.find_library()[0])", env=NO_NVML) != "None":
+    if (
+        python("from gpuprobe import _core; print(_core.find_library().path)", env=NO_NVML)
+        != "None"
+    ):
         pytest.skip("this machine has an NVML of its own")
     if not shutil.which("unshare") or run("sh", "-c", "unshare -rm true; echo $?").stdout != "0\n":
         pytest.skip("needs a private mount namespace")
@@ -149,7 +152,7 @@ def test_a_library_outside_the_loaders_path(gpu_sim):
         assert (
             run("unshare", "-rm", "sh", "-c", script, sys.executable, env=NO_NVML).stdout == "8\n"
         )
-    tried = python("from gpuprobe import _core; print(_core.find_library()[1])", env=NO_NVML)
+    tried = python("from gpuprobe import _core; print(_core.find_library().failures)", env=NO_NVML)
     assert "/usr/lib/wsl/lib/" in tried
     assert "/tegra/" in tried
 

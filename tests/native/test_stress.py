@@ -52,7 +52,7 @@ def test_forks(gpu_sim, times, forking_beside_threads):
         with Crowd() as crowd:
             for run in range({times}):
                 if (child := os.fork()) == 0:
-                    for job in (crowd.probe, crowd.sweep, crowd.dropin):
+                    for job in (crowd.probe, crowd.sweep, crowd.hand_over, crowd.dropin):
                         job(run % 8)
                     assert not crowd.sampler.running
                     crowd.sampler.history(), crowd.sampler.stop(), gpuprobe.shutdown()

@@ -11,6 +11,7 @@ from .output import ROOT, banner
 
 API = ROOT / "csrc/nvml/api.hpp"
 FUNCTION_LIST = ROOT / "csrc/sim/functions.inc"
+FUNCTION_NAMES = ROOT / "gpuprobe/sim/_functions.py"
 
 
 def generate(header: Header) -> dict[Path, list[str]]:
@@ -18,6 +19,14 @@ def generate(header: Header) -> dict[Path, list[str]]:
     return {
         API: [*start, "#pragma once", "", *_declarations(header, _mentioned_names())],
         FUNCTION_LIST: [*start, *(f"NVML_FUNCTION({name})" for name in sorted(header.functions))],
+        FUNCTION_NAMES: [
+            *banner(header, "#"),
+            '"""The functions of nvml.h, in the order of the simulator\'s tables."""',
+            "",
+            "FUNCTIONS = (",
+            *(f'    "{name}",' for name in sorted(header.functions)),
+            ")",
+        ],
     }
 
 

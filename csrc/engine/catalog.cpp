@@ -1,0 +1,156 @@
+#include "engine/catalog.hpp"
+
+#include <iterator>
+
+#include "nvml/sources/fields.hpp"
+#include "nvml/sources/getters.hpp"
+#include "nvml/sources/gpm.hpp"
+
+namespace gpuprobe::engine {
+namespace rows {
+
+using namespace nvml::sources;
+using nvml::Library;
+
+constexpr Kind kGauge = Kind::kGauge, kCounter = Kind::kCounter, kFlags = Kind::kFlags;
+constexpr double kMilli = 1e3, kNano = 1e9, kKibi = 1.0 / (1 << 10), kMebi = 1.0 / (1 << 20);
+
+constexpr Recipe from(const nvml::Source& source, unsigned key = 0) { return {{&source, key}}; }
+constexpr Recipe field(unsigned id) { return from(fields, id); }
+constexpr Recipe profiled(unsigned id) { return from(gpm, id).covering(0.1); }
+
+template <unsigned kind>
+constexpr Recipe kEccTotal =
+    from(getter<&Library::nvmlDeviceGetTotalEccErrors, kind, NVML_VOLATILE_ECC>);
+
+// Name, unit, kind, default interval; how it is read; what it is. Fast polling holds the driver's
+// lock, and only memory changes quickly enough to reward it.
+// clang-format off
+constexpr Metric kCatalog[] = {
+    {"memory_used", "bytes", kGauge, 0.01, from(memory, kUsed),
+     "Memory allocated by all processes"},
+    {"memory_free", "bytes", kGauge, 0.01, from(memory, kFree),
+     "Memory that can still be allocated"},
+    {"memory_total", "bytes", kGauge, 1, from(memory, kTotal),
+     "Memory installed"},
+    {"gpu_util", "percent", kGauge, 0.1, from(utilization, kGpuBusy).covering(1),
+     "Time in which some kernel ran"},
+    {"memory_util", "percent", kGauge, 0.1, from(utilization, kMemoryBusy).covering(1),
+     "Time in which memory was read or written"},
+    {"power", "W", kGauge, 0.1,
+     from(getter<&Library::nvmlDeviceGetPowerUsage>).per(kMilli).covering(1),
+     "Power draw; a 1 s average on Ampere and later, except GA100"},
+    {"energy", "J", kCounter, 0.1,
+     from(getter<&Library::nvmlDeviceGetTotalEnergyConsumption>).per(kMilli).covering(0.1),
+     "Energy used since the driver loaded; Volta and later"},
+    {"temperature", "°C", kGauge, 1, from(temperature),
+     "Temperature of the die"},
+    {"sm_clock", "MHz", kGauge, 0.1, from(getter<&Library::nvmlDeviceGetClockInfo, NVML_CLOCK_SM>),
+     "Clock of the multiprocessors"},
+    {"memory_clock", "MHz", kGauge, 0.1,
+     from(getter<&Library::nvmlDeviceGetClockInfo, NVML_CLOCK_MEM>),
+     "Clock of the memory"},
+
+    {"memory_reserved", "bytes", kGauge, 1, from(memory, kReserved),
+     "Memory that the driver keeps; driver 510 and later"},
+    {"power_limit", "W", kGauge, 1,
+     from(getter<&Library::nvmlDeviceGetEnforcedPowerLimit>).per(kMilli),
+     "The power limit in force"},
+    {"power_instant", "W", kGauge, 0.1, field(NVML_FI_DEV_POWER_INSTANT).per(kMilli),
+     "Power draw, not averaged"},
+    // Cards without the sensor are reported to answer 0.
+    {"memory_temperature", "°C", kGauge, 1, field(NVML_FI_DEV_MEMORY_TEMP).within(1, 255),
+     "Temperature of the memory"},
+    {"fan_speed", "percent", kGauge, 1, from(getter<&Library::nvmlDeviceGetFanSpeed>),
+     "Speed that the fan is set to, which can exceed 100"},
+    {"pstate", "", kGauge, 0.1, from(getter<&Library::nvmlDeviceGetPerformanceState>).within(0, 15),
+     "Performance state, from 0 (fastest) to 15"},
+    {"sm_clock_max", "MHz", kGauge, 1,
+     from(getter<&Library::nvmlDeviceGetMaxClockInfo, NVML_CLOCK_SM>),
+     "Highest clock of the multiprocessors"},
+    {"encoder_util", "percent", kGauge, 0.1, from(encoder).covering(1),
+     "Use of the video encoder"},
+    {"decoder_util", "percent", kGauge, 0.1, from(decoder).covering(1),
+     "Use of the video decoder"},
+    {"pcie_generation", "", kGauge, 1, from(getter<&Library::nvmlDeviceGetCurrPcieLinkGeneration>),
+     "Generation of the PCIe link now, which drops at idle"},
+    {"pcie_width", "lanes", kGauge, 1, from(getter<&Library::nvmlDeviceGetCurrPcieLinkWidth>),
+     "Width of the PCIe link now"},
+    {"pcie_replays", "count", kCounter, 1,
+     field(NVML_FI_DEV_PCIE_REPLAY_COUNTER)
+         .or_else(from(getter<&Library::nvmlDeviceGetPcieReplayCounter>)),
+     "PCIe packets sent again"},
+
+    {"clock_reasons", "bits", kFlags, 0.1, from(clock_reasons),
+     "Why the clocks are held down, as NVML's clocks event reasons"},
+    {"power_throttle_time", "s", kCounter, 1,
+     field(NVML_FI_DEV_PERF_POLICY_POWER).per(kNano).or_else(from(power_violation).per(kNano)),
+     "Time for which the power limit held the clocks down"},
+    // The older getter has only the first of these two, so it is no fallback.
+    {"thermal_throttle_time", "s", kCounter, 1,
+     field(NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN)
+         .plus(NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN).per(kNano),
+     "Time for which heat held the clocks down, by software and by hardware"},
+    {"power_brake_time", "s", kCounter, 1,
+     field(NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN).per(kNano),
+     "Time for which the power brake held the clocks down"},
+
+    {"ecc_corrected", "count", kCounter, 1,
+     field(NVML_FI_DEV_ECC_SBE_VOL_TOTAL).or_else(kEccTotal<NVML_MEMORY_ERROR_TYPE_CORRECTED>),
+     "Memory errors corrected since the driver loaded"},
+    {"ecc_uncorrected", "count", kCounter, 1,
+     field(NVML_FI_DEV_ECC_DBE_VOL_TOTAL).or_else(kEccTotal<NVML_MEMORY_ERROR_TYPE_UNCORRECTED>),
+     "Memory errors not corrected since the driver loaded"},
+    {"remapped_corrected", "rows", kCounter, 1,
+     field(NVML_FI_DEV_REMAPPED_COR).or_else(from(remapped_rows, kRowsCorrected)),
+     "Rows of memory replaced after corrected errors"},
+    {"remapped_uncorrected", "rows", kCounter, 1,
+     field(NVML_FI_DEV_REMAPPED_UNC).or_else(from(remapped_rows, kRowsUncorrected)),
+     "Rows of memory replaced after uncorrected errors"},
+    {"remap_pending", "", kFlags, 1,
+     field(NVML_FI_DEV_REMAPPED_PENDING).or_else(from(remapped_rows, kRowsPending)),
+     "1 if a row waits for a reset to be replaced"},
+    {"remap_failed", "", kFlags, 1,
+     field(NVML_FI_DEV_REMAPPED_FAILURE).or_else(from(remapped_rows, kRowsFailed)),
+     "1 if a row could not be replaced"},
+    {"retirement_pending", "", kFlags, 1,
+     field(NVML_FI_DEV_RETIRED_PENDING)
+         .or_else(from(getter<&Library::nvmlDeviceGetRetiredPagesPendingStatus>)),
+     "1 if a page waits for a reboot to be retired; before Ampere"},
+    {"recovery_action", "", kGauge, 1, field(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION),
+     "What the driver wants done, as NVML's enum; 0 is nothing"},
+
+    {"graphics_active", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_GRAPHICS_UTIL),
+     "Time in which any compute or graphics work ran; GPM"},
+    {"sm_active", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_SM_UTIL),
+     "Share of the multiprocessors that were busy; GPM"},
+    {"sm_occupancy", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_SM_OCCUPANCY),
+     "Active warps, of the most that fit; GPM"},
+    {"tensor_active", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_ANY_TENSOR_UTIL),
+     "Time in which the tensor cores worked; GPM"},
+    {"dram_active", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_DRAM_BW_UTIL),
+     "Share of the memory's bandwidth in use; GPM"},
+    {"pcie_tx", "bytes/s", kGauge, 0.5,
+     profiled(NVML_GPM_METRIC_PCIE_TX_PER_SEC).per(kMebi)
+         .or_else(from(pcie_throughput<NVML_PCIE_UTIL_TX_BYTES>).per(kKibi)),
+     "PCIe traffic from the GPU; GPM, or else a 20 ms count"},
+    {"pcie_rx", "bytes/s", kGauge, 0.5,
+     profiled(NVML_GPM_METRIC_PCIE_RX_PER_SEC).per(kMebi)
+         .or_else(from(pcie_throughput<NVML_PCIE_UTIL_RX_BYTES>).per(kKibi)),
+     "PCIe traffic to the GPU; GPM, or else a 20 ms count"},
+    {"nvlink_rx", "bytes/s", kGauge, 0.2,
+     profiled(NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC).per(kMebi),
+     "NVLink traffic to the GPU, over all links; GPM"},
+    {"nvlink_tx", "bytes/s", kGauge, 0.2,
+     profiled(NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC).per(kMebi),
+     "NVLink traffic from the GPU, over all links; GPM"},
+};
+// clang-format on
+static_assert(std::size(kCatalog) <= kMostMetrics);
+
+}  // namespace rows
+
+std::size_t metric_count() { return std::size(rows::kCatalog); }
+const Metric& metric(MetricId id) { return rows::kCatalog[id]; }
+
+}  // namespace gpuprobe::engine

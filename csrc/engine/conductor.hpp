@@ -1,0 +1,31 @@
+// A sampler's own thread. At each tick it gives the workers what is due, and then writes a row. It
+// never calls the driver, so a GPU that hangs does not stop it.
+#pragma once
+
+#include <memory>
+
+#include "engine/sampler.hpp"
+
+namespace gpuprobe::engine {
+
+class Conductor {
+ public:
+  explicit Conductor(const std::shared_ptr<Sampler>& sampler);
+  void run();
+
+ private:
+  class Round;
+
+  Plan::Subset due_at(double tick);
+  bool take_sample(const Plan::Subset& due, bool is_thorough, double next_tick_at);
+  bool has_news() const { return sampler_.answers_ != answers_in_rows_; }
+
+  Sampler& sampler_;
+  const std::shared_ptr<Round> quick_;
+  const std::shared_ptr<Round> slow_;
+  std::vector<double> periods_begun_;  // By metric.
+  std::vector<double> row_;
+  std::uint64_t answers_in_rows_ = 0;
+};
+
+}  // namespace gpuprobe::engine

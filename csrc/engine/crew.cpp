@@ -1,0 +1,133 @@
+#include "engine/crew.hpp"
+
+#include <algorithm>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+namespace gpuprobe::engine {
+namespace {
+
+constexpr double kIdleLife = 2;
+
+}  // namespace
+
+void spin_until(double until, const std::function<bool()>& has_happened) {
+  // Yielding, since the other side may be waiting for this very core.
+  while (!has_happened() && os::now() < until) std::this_thread::yield();
+}
+
+void Crew::enqueue(WorkerId id, Task task) {
+  Worker& chosen = worker(id);
+  if (chosen.tasks.empty() && chosen.busy_since == os::kNever) ready_.push_back(&chosen);
+  chosen.tasks.push_back(std::move(task));
+}
+
+bool Crew::remove(WorkerId id, const Batch& batch, std::size_t job) {
+  Worker& chosen = worker(id);
+  const auto found = std::find_if(chosen.tasks.begin(), chosen.tasks.end(), [&](const Task& task) {
+    return task.batch.get() == &batch && task.job == job;
+  });
+  if (found == chosen.tasks.end()) return false;
+  chosen.tasks.erase(found);
+  if (chosen.tasks.empty())
+    ready_.erase(std::remove(ready_.begin(), ready_.end(), &chosen), ready_.end());
+  return true;
+}
+
+void Crew::summon(std::size_t count) {
+  for (; count > 0 && coming_ < ready_.size(); --count) {
+    if (idlers_.empty()) {
+      try {
+        os::start_thread("gpuprobe-worker", [this] { serve(); });
+      } catch (const std::system_error&) {
+        return;  // The process is at its limit of threads. A waiting caller tries again.
+      }
+    } else {
+      idlers_.back()->call = Idler::kWork;
+      idlers_.back()->called.notify_one();
+      idlers_.pop_back();
+    }
+    ++coming_;
+  }
+}
+
+bool Crew::has_work() const {
+  const auto is_busy = [](const auto& entry) { return entry.second.busy_since != os::kNever; };
+  return has_waiting_workers() || std::any_of(workers_.begin(), workers_.end(), is_busy);
+}
+
+void Crew::dismiss() {
+  std::vector<long> leaving;
+  {
+    std::unique_lock lock(mutex);
+    // A thread that was summoned in vain is about to be idle.
+    for (const double until = os::now() + 0.05;
+         coming_ > 0 && ready_.empty() && os::now() < until;) {
+      lock.unlock();
+      std::this_thread::sleep_for(os::Seconds(20e-6));
+      lock.lock();
+    }
+    for (Idler* idler : std::exchange(idlers_, {})) {
+      leaving.push_back(idler->thread_id);
+      idler->call = Idler::kLeave;
+      idler->called.notify_one();
+    }
+  }
+  const double until = os::now() + 0.1;
+  for (const long thread : leaving) {
+    while (os::is_thread_alive(thread) && os::now() < until)
+      std::this_thread::sleep_for(os::Seconds(20e-6));
+  }
+}
+
+void Crew::serve() {
+  Idler idler;
+  std::shared_ptr<Batch> last;  // Let go of only without the lock: its destructor may do anything.
+  std::unique_lock lock(mutex);
+  do {
+    --coming_;
+    while (!ready_.empty()) {
+      Worker& current = *ready_.front();
+      ready_.pop_front();
+      Task task = std::move(current.tasks.front());
+      current.tasks.pop_front();
+      current.busy_since = os::now();
+
+      lock.unlock();
+      last = std::move(task.batch);
+      last->run(task.job);
+      lock.lock();
+
+      current.busy_since = os::kNever;
+      if (!current.tasks.empty()) ready_.push_back(&current);
+      Batch::Job& job = last->jobs_[task.job];
+      last->progressed_at_ = os::now();
+      job.is_outstanding = false;
+      if (std::exchange(job.is_awaited, false) && --last->awaited_ == 0) {
+        last->done_.notify_all();
+        if (last->notify_) last->notify_();
+      }
+    }
+  } while (await_summons(lock, idler, last));
+}
+
+bool Crew::await_summons(std::unique_lock<std::mutex>& lock, Idler& idler,
+                         std::shared_ptr<Batch>& last) {
+  const auto is_called = [&] { return idler.call != Idler::kNone; };
+  idler.call = Idler::kNone;
+  idlers_.push_back(&idler);
+
+  lock.unlock();
+  const bool expects_more = last && last->is_urgent_;
+  last.reset();
+  if (expects_more) spin_until(os::now() + kSpin, is_called);
+  lock.lock();
+
+  if (!idler.called.wait_until(lock, os::at(os::now() + kIdleLife), is_called)) {
+    idlers_.erase(std::find(idlers_.begin(), idlers_.end(), &idler));
+  }
+  return idler.call == Idler::kWork;
+}
+
+}  // namespace gpuprobe::engine

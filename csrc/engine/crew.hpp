@@ -1,0 +1,63 @@
+// The workers' queues, and the threads that they borrow. Only worker.cpp uses this.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "engine/worker.hpp"
+
+namespace gpuprobe::engine {
+
+// How long either side of a hand-over spins. Waking a sleeping thread takes tens of microseconds.
+constexpr double kSpin = 100e-6;
+void spin_until(double until, const std::function<bool()>& has_happened);
+
+class Crew {
+ public:
+  struct Task {
+    std::shared_ptr<Batch> batch;
+    std::size_t job;
+  };
+  struct Worker {
+    std::deque<Task> tasks;
+    double busy_since = os::kNever;
+  };
+
+  // Guards all of the crew, and each batch's jobs. It is held across no driver call, and nothing
+  // else is locked under it. The caller of each method but dismiss() holds it.
+  std::mutex mutex;
+
+  Worker& worker(WorkerId id) { return workers_[{id.gpu, id.lane}]; }
+  void enqueue(WorkerId id, Task task);
+  // Whether the task was still in the queue.
+  bool remove(WorkerId id, const Batch& batch, std::size_t job);
+
+  // Calls in up to `count` threads, but no more than there are workers waiting for one.
+  void summon(std::size_t count);
+  bool has_waiting_workers() const { return !ready_.empty(); }
+  bool has_work() const;
+
+  void dismiss();
+
+ private:
+  // An idle thread. It lives on that thread's stack.
+  struct Idler {
+    enum Call { kNone, kWork, kLeave };
+    std::atomic<Call> call{kNone};
+    std::condition_variable called;
+    long thread_id = os::this_thread_id();
+  };
+
+  void serve();
+  bool await_summons(std::unique_lock<std::mutex>& lock, Idler& idler,
+                     std::shared_ptr<Batch>& last);
+
+  std::map<std::pair<std::uint64_t, Lane>, Worker> workers_;
+  std::deque<Worker*> ready_;  // They have a task and no thread.
+  std::vector<Idler*>
+      idlers_;              // The newest is called first, so that spare ones run out their time.
+  std::size_t coming_ = 0;  // Threads that were summoned, and have not yet looked for work.
+};
+
+}  // namespace gpuprobe::engine

@@ -1,0 +1,77 @@
+// A GPU or a MIG slice, known by its UUID, so that it outlives handles and changes of index.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/catalog.hpp"
+#include "engine/recent.hpp"
+#include "engine/worker.hpp"
+#include "nvml/target.hpp"
+
+namespace gpuprobe::engine {
+
+using nvml::Status;
+
+class Device {
+ public:
+  // A sick GPU may have only an index (`uuid` is empty) or only the start of a UUID.
+  Device(std::string uuid, std::optional<unsigned> index, bool is_integrated);
+
+  // NVML's index (the parent's, for a slice) when the device was last found.
+  std::optional<unsigned> index() const {
+    const unsigned index = index_.load(std::memory_order_relaxed);
+    return index == kUnknownIndex ? std::nullopt : std::optional(index);
+  }
+
+  // The slices of a GPU share its worker.
+  WorkerId worker(Lane lane) const;
+
+  Recent& recent(MetricId id) { return recent_[id]; }
+
+  // Runs `query(target)` with NVML initialised and a handle that is this device's. The query's own
+  // calls go `through` another table of functions, if one is given.
+  template <typename Query>
+  Status ask(Query&& query, const nvml::Library* through = nullptr) {
+    return nvml::Lease().run([&](const nvml::Lease& lease) {
+      nvmlDevice_t handle = remembered(lease.generation());
+      if (!handle || (traits_.is_slice && !still_names_me(lease.library(), handle))) {
+        if (const Status status = locate(lease, handle); !nvml::ok(status)) return status;
+      }
+      const Status status = query(
+          nvml::Target{through ? *through : lease.library(), handle, lease.generation(), traits_});
+      return status == NVML_ERROR_INVALID_ARGUMENT ? explain_rejection(lease, handle) : status;
+    });
+  }
+
+ private:
+  static constexpr unsigned kUnknownIndex = ~0U;
+  static constexpr nvml::Generation kBeingWritten = ~nvml::Generation{0};
+
+  // The generation is read on both sides of the handle, as in a seqlock.
+  nvmlDevice_t remembered(nvml::Generation generation) const {
+    if (generation_.load() != generation) return nullptr;
+    nvmlDevice_t handle = handle_.load();
+    return generation_.load() == generation ? handle : nullptr;
+  }
+  void remember(nvml::Generation generation, nvmlDevice_t handle);
+
+  bool is_named(const std::string& uuid) const;
+  bool still_names_me(const nvml::Library& nvml, nvmlDevice_t handle) const;
+  Status look_at(const nvml::Lease& lease, unsigned index, nvmlDevice_t& handle);
+  Status locate(const nvml::Lease& lease, nvmlDevice_t& handle);
+  Status explain_rejection(const nvml::Lease& lease, nvmlDevice_t rejected);
+
+  const std::string uuid_;
+  nvml::Traits traits_;
+  std::atomic<unsigned> index_;
+  std::atomic<nvml::Generation> generation_{0};
+  std::atomic<nvmlDevice_t> handle_{nullptr};
+  std::vector<Recent> recent_;
+};
+
+using Devices = std::vector<std::shared_ptr<Device>>;
+
+}  // namespace gpuprobe::engine

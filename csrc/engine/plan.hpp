@@ -1,0 +1,73 @@
+// A plan is the sources that some metrics need, worked out once. Reading it calls each source once.
+#pragma once
+
+#include <bitset>
+#include <vector>
+
+#include "engine/catalog.hpp"
+#include "engine/device.hpp"
+#include "nvml/sources/gpm.hpp"
+
+namespace gpuprobe::engine {
+
+using nvml::GpmSamples;
+using nvml::Reading;
+
+class Plan {
+ public:
+  using Subset = std::bitset<kMostMetrics>;  // Of positions in a plan's metrics.
+
+  // It reads only the metrics in `wanted`, and leaves the others' readings alone.
+  explicit Plan(std::vector<MetricId> metrics, const Subset& wanted = Subset().set());
+
+  const std::vector<MetricId>& metrics() const { return metrics_; }
+  bool uses(Lane lane) const { return !outputs(lane).empty(); }
+
+  // Takes the first of GPM's two samples, so that many devices can share one wait for the second.
+  void begin(Device& device, GpmSamples& gpm) const;
+  // Fills the readings of the lane's metrics. `readings` has a place for each of metrics().
+  void read(Device& device, Lane lane, GpmSamples& gpm, Reading* readings,
+            const nvml::Library* through = nullptr) const;
+
+  // Calls `visit(position)` for each metric that read() fills.
+  template <typename Visit>
+  void for_each(Lane lane, Visit&& visit) const {
+    for (const Output& output : outputs(lane)) visit(output.position);
+  }
+
+ private:
+  // One source, and the range of `keys_` that it is asked for.
+  struct Step {
+    const nvml::Source* source;
+    std::size_t first;
+    std::size_t count;
+  };
+  // Where a Term's answers are found.
+  struct Place {
+    std::size_t step;
+    std::size_t key;
+    std::size_t added_key;
+  };
+  struct Output {
+    std::size_t position;
+    const Recipe* recipe;
+    Place term;
+    Place fallback;
+  };
+
+  const std::vector<Output>& outputs(Lane lane) const {
+    return lane == Lane::kSlow ? slow_ : quick_;
+  }
+  Place place_of(const Term& term) const;
+
+  std::vector<MetricId> metrics_;
+  std::vector<Step> steps_;
+  std::vector<unsigned> keys_;
+  std::vector<Output> quick_;
+  std::vector<Output> slow_;
+};
+
+// Reads every device on the calling thread. `readings` is by device, then by metric.
+void read_directly(const Plan& plan, Device* const* devices, std::size_t count, Reading* readings);
+
+}  // namespace gpuprobe::engine

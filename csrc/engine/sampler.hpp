@@ -1,0 +1,128 @@
+// What a sampler has read: the latest value of each metric of each device, and a ring of rows.
+// Its conductor decides when to read, and the devices' workers do the reading.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "engine/plan.hpp"
+#include "engine/ring.hpp"
+
+namespace gpuprobe::engine {
+
+// One device's answer to one plan. `readings` is by the sampler's metrics.
+struct Answer {
+  std::size_t device;
+  Lane lane;
+  const Plan& plan;
+  const Reading* readings;
+  double posted_at;  // When the worker was asked,
+  double asked_at;   // when it turned to the driver,
+  double ended_at;   // and when that answered.
+};
+
+class Listener {
+ public:
+  // Called under the sampler's lock, so it must be quick and must not call the driver.
+  virtual void on_answer(const Answer& answer) = 0;
+
+ protected:
+  ~Listener() = default;
+};
+
+// Its threads share its ownership, so nobody has to wait for one that hangs in the driver.
+class Sampler : public std::enable_shared_from_this<Sampler> {
+ public:
+  enum class Phase { kNew, kStarting, kRunning, kEnded };
+
+  struct Cell {
+    std::atomic<double> value{nvml::kNoValue};
+    std::atomic<Status> status{nvml::kSilent};
+    std::atomic<double> asked_at{-os::kNever};  // Stored last, so the value is at least this new.
+  };
+
+  struct DeviceState {
+    std::atomic<std::uint64_t> failures{0};
+    std::atomic<Status> last_failure{NVML_SUCCESS};
+    std::atomic<double> answered_at{-os::kNever};
+    // By lane, quick or slow: when the question that is now outstanding was put.
+    std::atomic<double> waiting_since[2] = {os::kNever, os::kNever};
+
+    std::atomic<double>& waiting(Lane lane) { return waiting_since[lane == Lane::kSlow]; }
+    double waiting(Lane lane) const { return waiting_since[lane == Lane::kSlow]; }
+    bool is_silent(Lane lane) const { return os::now() - waiting(lane) >= patience(lane); }
+  };
+
+  Sampler(Devices devices, std::vector<MetricId> metrics, std::vector<double> intervals,
+          std::size_t capacity);
+
+  // False unless it is new or has ended.
+  bool start();
+  // Does not wait. With `sample_first`, every metric is read once more.
+  void request_stop(bool sample_first);
+  // Whether it got at least that far by the time `until`. In a forked child it has ended.
+  bool wait_for(Phase phase, double until);
+  Phase phase() const { return is_inherited() ? Phase::kEnded : phase_.load(); }
+  bool is_inherited() const { return origin_.is_inherited(); }
+
+  // Runs `work` while no answer comes in. A forked child has no threads, and leaves the lock alone.
+  template <typename Work>
+  void between_answers(Work&& work) {
+    std::unique_lock lock(mutex_, std::defer_lock);
+    if (!is_inherited()) lock.lock();
+    work();
+  }
+  // From within between_answers().
+  void add(Listener& listener) {
+    if (!is_inherited()) listeners_.push_back(&listener);
+  }
+  void remove(Listener& listener);
+
+  const Devices& devices() const { return devices_; }
+  const std::vector<MetricId>& metrics() const { return metrics_; }
+  std::size_t cell_at(std::size_t metric, std::size_t device) const {
+    return metric * devices_.size() + device;
+  }
+  const Cell& cell(std::size_t at) const { return cells_[at]; }
+  const DeviceState& state(std::size_t device) const { return states_[device]; }
+
+  // A row is the time, then the cells.
+  const Ring& ring() const { return ring_; }
+  std::uint64_t missed_ticks() const { return missed_ticks_.load(); }
+  // Seconds since the device that has been quiet the longest answered.
+  double age() const;
+  bool is_stale() const;
+
+ private:
+  friend class Conductor;
+
+  void publish(const Answer& answer);
+  void push_row(double time, std::vector<double>& row);
+  void enter(Phase phase);
+
+  const Devices devices_;
+  const std::vector<MetricId> metrics_;
+  const std::vector<double> intervals_;
+  const double tick_;  // The shortest interval.
+  const os::Origin origin_;
+
+  Ring ring_;
+  std::vector<Cell> cells_;
+  std::vector<DeviceState> states_;
+  std::atomic<std::uint64_t> answers_{0};
+  std::atomic<std::uint64_t> missed_ticks_{0};
+
+  // Guards what follows, and writes to the cells. Held across no driver call, and nothing else is
+  // locked under it.
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::atomic<Phase> phase_{Phase::kNew};
+  std::atomic<bool> is_stopping_{false};
+  bool samples_before_stopping_ = false;
+  std::vector<Listener*> listeners_;
+};
+
+}  // namespace gpuprobe::engine

@@ -1,0 +1,178 @@
+#include "engine/survey.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "nvml/facts.hpp"
+#include "nvml/session.hpp"
+
+namespace gpuprobe::engine {
+namespace {
+
+// A GPU that has said nothing for this long is taken to be hung...
+constexpr double kLongestSilence = 9;
+// ...unless another woke this recently: they take up to 3 s each, and may queue on a lock.
+constexpr double kLongestWake = 4;
+// A call that takes longer than this was not simply an answer from a GPU that is awake.
+constexpr double kMoment = 0.05;
+
+std::atomic<std::uint64_t> late_answers{0};
+std::atomic<double> last_wake{-os::kNever};
+
+struct Roll {
+  std::mutex mutex;  // Also guards each survey's entries. Nothing else is locked under it.
+  std::set<unsigned> listed_as_silent;
+};
+
+WorkerId lister_of(std::uint64_t gpu) { return {gpu, Lane::kListing}; }
+
+}  // namespace
+
+std::uint64_t listing_epoch() {
+  return nvml::session::generation() + late_answers.load(std::memory_order_acquire);
+}
+
+class Survey::Opening final : public Batch {
+ public:
+  Opening() : Batch(1) {}
+
+  Listing listing;
+  unsigned count = 0;
+
+ private:
+  void run(std::size_t) override {
+    listing.status = nvml::Lease().run([&](const nvml::Lease& lease) {
+      const nvml::Library& nvml = lease.library();
+      listing.driver_version_status =
+          nvml::read_text(listing.driver_version, nvml.nvmlSystemGetDriverVersion);
+      return nvml::count_gpus(nvml, count);
+    });
+  }
+};
+
+class Survey::Describing final : public Batch {
+ public:
+  explicit Describing(unsigned count) : Batch(count), entries(count) { stays_if_alone_ = true; }
+
+  const double began_at = os::now();
+  std::vector<std::optional<nvml::GpuEntry>> entries;
+
+ private:
+  void run(std::size_t job) override {
+    const double asked_at = os::now();
+    const auto note_wake = [&] {
+      if (os::now() - asked_at > kMoment) last_wake = os::now();
+    };
+    nvml::GpuEntry gpu;
+    gpu.index = static_cast<unsigned>(job);
+    gpu.status = nvml::Lease().run([&](const nvml::Lease& lease) {
+      gpu = nvml::describe_gpu(lease.library(), gpu.index, note_wake);
+      return gpu.status;
+    });
+    note_wake();
+
+    Roll& roll = os::per_process<Roll>();
+    const std::lock_guard lock(roll.mutex);
+    late_answers += roll.listed_as_silent.erase(gpu.index);
+    entries[job] = std::move(gpu);
+  }
+};
+
+Survey::Survey(std::vector<std::string> uuids, double patience)
+    : uuids_(std::move(uuids)), patience_(patience), opening_(std::make_shared<Opening>()) {
+  opening_->post({{0, lister_of(kWholeDriver)}});
+}
+
+Survey::~Survey() {
+  opening_->withdraw();
+  if (describing_) describing_->withdraw();
+}
+
+bool Survey::wait(double until) {
+  if (!describing_) {
+    if (!opening_->wait(until)) return false;
+    if (!nvml::ok(opening_->listing.status)) return true;
+    describing_ = std::make_shared<Describing>(opening_->count);
+    std::vector<Batch::Order> orders;
+    for (unsigned i = 0; i < opening_->count; ++i) orders.push_back({i, lister_of(i)});
+    describing_->post(orders);
+  }
+  while (!describing_->wait(std::min(until, os::now() + 0.002)) && !is_over()) {
+    if (os::now() >= until) return false;
+  }
+  return true;
+}
+
+bool Survey::is_given_up(unsigned index) const {
+  const double since = std::min(describing_->began_at, busy_since(lister_of(index)));
+  return os::now() >= std::max(since + kLongestSilence, last_wake + kLongestWake);
+}
+
+bool Survey::is_over() const {
+  const double now = os::now();
+  std::size_t found = 0;
+  std::vector<unsigned> unanswered;
+  {
+    const std::lock_guard lock(os::per_process<Roll>().mutex);
+    for (unsigned i = 0; i < describing_->entries.size(); ++i) {
+      const std::optional<nvml::GpuEntry>& gpu = describing_->entries[i];
+      if (!gpu) {
+        unanswered.push_back(i);
+        continue;
+      }
+      const auto count = [&](const nvml::Entry& entry) {
+        found += static_cast<std::size_t>(std::count(uuids_.begin(), uuids_.end(), entry.uuid));
+      };
+      count(*gpu);
+      std::for_each(gpu->slices.begin(), gpu->slices.end(), count);
+    }
+  }
+  const bool has_enough =
+      (!uuids_.empty() && found >= uuids_.size()) || now >= began_at_ + patience_;
+  return std::all_of(unanswered.begin(), unanswered.end(), [&](unsigned index) {
+    const double busy_for = now - busy_since(lister_of(index));
+    return (has_enough && busy_for >= kMoment) || busy_for >= std::max(patience_, kMoment) ||
+           is_given_up(index);
+  });
+}
+
+Listing Survey::collect() {
+  if (opening_->is_outstanding(0)) return {};
+  Listing listing = opening_->listing;
+  if (!nvml::ok(listing.status)) return listing;
+  if (!describing_) return {};
+  {
+    Roll& roll = os::per_process<Roll>();
+    const std::lock_guard lock(roll.mutex);
+    for (unsigned i = 0; i < describing_->entries.size(); ++i) {
+      nvml::GpuEntry& gpu =
+          listing.gpus.emplace_back(describing_->entries[i].value_or(nvml::GpuEntry()));
+      if (describing_->entries[i]) continue;
+      gpu.index = i;
+      gpu.status = nvml::kSilent;
+      roll.listed_as_silent.insert(i);
+    }
+  }
+  for (const nvml::GpuEntry& gpu : listing.gpus) {
+    if (gpu.status == nvml::kSilent && !is_given_up(gpu.index)) listing.is_final = false;
+  }
+  return listing;
+}
+
+Listing Survey::take(std::vector<std::string> uuids) {
+  Survey survey(std::move(uuids), os::kNever);
+  survey.wait(os::kNever);
+  Listing listing = survey.collect();
+  dismiss_idle_threads();
+  return listing;
+}
+
+bool Survey::is_waiting_for(unsigned index) {
+  Roll& roll = os::per_process<Roll>();
+  const std::lock_guard lock(roll.mutex);
+  return roll.listed_as_silent.count(index) != 0;
+}
+
+}  // namespace gpuprobe::engine

@@ -1,0 +1,60 @@
+// Lists the GPUs through their workers, so that one which hangs holds up no other.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/worker.hpp"
+#include "nvml/inventory.hpp"
+
+namespace gpuprobe::engine {
+
+struct Listing {
+  nvml::Status status = nvml::kSilent;  // Of starting NVML and counting the GPUs.
+  std::string driver_version;
+  nvml::Status driver_version_status = nvml::kSilent;
+  // A sick GPU keeps its place, with its status: nvml::kSilent if it has not answered.
+  std::vector<nvml::GpuEntry> gpus;
+  // False if a GPU was left behind that may only be slow to wake.
+  bool is_final = true;
+};
+
+// Changes whenever an earlier Listing may be out of date: with the session, or when a GPU that was
+// listed as silent answers.
+std::uint64_t listing_epoch();
+
+// One caller's attempt at a Listing. It is not for several threads at once.
+class Survey {
+ public:
+  // It stops waiting for a GPU after `patience` seconds, or once it has found all of `uuids`.
+  Survey(std::vector<std::string> uuids, double patience);
+  ~Survey();
+  Survey(const Survey&) = delete;
+  Survey& operator=(const Survey&) = delete;
+
+  // Whether there is nothing left to wait for by the time `until`.
+  bool wait(double until);
+  Listing collect();
+
+  // All of the above, for a caller with no deadline.
+  static Listing take(std::vector<std::string> uuids);
+
+  // Whether this GPU was listed as silent, and has not answered since. A call to it would hang.
+  static bool is_waiting_for(unsigned index);
+
+ private:
+  class Opening;
+  class Describing;
+
+  bool is_over() const;
+  bool is_given_up(unsigned index) const;
+
+  const std::vector<std::string> uuids_;
+  const double patience_;
+  const double began_at_ = os::now();
+  const std::shared_ptr<Opening> opening_;
+  std::shared_ptr<Describing> describing_;
+};
+
+}  // namespace gpuprobe::engine

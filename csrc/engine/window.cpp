@@ -1,0 +1,158 @@
+#include "engine/window.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace gpuprobe::engine {
+namespace {
+
+double highest(Kind kind, double a, double b) {
+  if (kind != Kind::kFlags || std::isnan(a) || std::isnan(b)) return std::fmax(a, b);
+  return static_cast<double>(static_cast<std::uint64_t>(a) | static_cast<std::uint64_t>(b));
+}
+
+}  // namespace
+
+Window::Window(std::shared_ptr<Sampler> sampler, std::vector<std::size_t> columns,
+               std::shared_ptr<const Plan> ends)
+    : sampler_(std::move(sampler)),
+      columns_(std::move(columns)),
+      ends_(std::move(ends)),
+      metrics_(sampler_->metrics()),
+      troubles_(columns_.size()) {
+  for (const MetricId id : ends_->metrics()) {
+    const auto found = std::find(metrics_.begin(), metrics_.end(), id);
+    places_of_ends_.push_back(static_cast<std::size_t>(found - metrics_.begin()));
+    if (found == metrics_.end()) metrics_.push_back(id);
+  }
+  lines_.resize(metrics_.size() * columns_.size());
+}
+
+std::shared_ptr<Readout> Window::read_ends() const {
+  Devices devices;
+  devices.reserve(columns_.size());
+  for (const std::size_t column : columns_) devices.push_back(sampler_->devices().at(column));
+  auto readout = std::make_shared<Readout>(ends_, std::move(devices));
+  readout->start(true);
+  return readout;
+}
+
+void Window::open(const Readout& ends) {
+  const std::vector<Reading> fresh = ends.collect();
+  sampler_->between_answers([&] {
+    sampler_->add(*this);
+    opened_at_ = os::now();
+    const auto begin = [&](std::size_t i, std::size_t device, double value, Status status) {
+      Line& line = lines_[at(i, device)];
+      line.start = line.standing = value;
+      line.peak = metric(metrics_[i]).looks_back() ? nvml::kNoValue : value;
+      line.counted_until = opened_at_;
+      note(device, status, opened_at_);
+    };
+    for (std::size_t device = 0; device < columns_.size(); ++device) {
+      for (std::size_t end = 0; end < places_of_ends_.size(); ++end) {
+        const Reading& reading = fresh[device * places_of_ends_.size() + end];
+        lines_[at(places_of_ends_[end], device)].is_end = true;
+        begin(places_of_ends_[end], device, reading.value, reading.status);
+      }
+      for (std::size_t i = 0; i < sampler_->metrics().size(); ++i) {
+        const Sampler::Cell& cell = sampler_->cell(sampler_->cell_at(i, columns_[device]));
+        if (!lines_[at(i, device)].is_end) begin(i, device, cell.value, cell.status);
+      }
+      for (const Lane lane : {Lane::kQuick, Lane::kSlow}) {
+        if (opened_at_ - sampler_->state(columns_[device]).waiting(lane) < patience(lane)) continue;
+        lose(device, lane, opened_at_);
+        for (std::size_t i = 0; i < metrics_.size(); ++i) {
+          Line& line = lines_[at(i, device)];
+          if (!line.is_end && std::isnan(line.standing)) line.start = line.peak = nvml::kNoValue;
+        }
+      }
+    }
+  });
+}
+
+void Window::stop(const Readout& ends, double time) {
+  const std::vector<Reading> fresh = ends.collect();
+  sampler_->between_answers([&] {
+    stopped_at_ = time;
+    for (std::size_t device = 0; device < columns_.size(); ++device) {
+      const double waiting_since = sampler_->state(columns_[device]).waiting(Lane::kQuick);
+      for (std::size_t end = 0; end < places_of_ends_.size(); ++end) {
+        const Reading& reading = fresh[device * places_of_ends_.size() + end];
+        if (reading.status == nvml::kSilent)
+          lose(device, Lane::kQuick, std::min(waiting_since, time));
+        take(places_of_ends_[end], device, reading, time);
+        lines_[at(places_of_ends_[end], device)].end = reading.value;
+      }
+    }
+  });
+}
+
+void Window::close() {
+  sampler_->remove(*this);
+  const bool has_ended = sampler_->phase() == Sampler::Phase::kEnded && !sampler_->is_inherited();
+  for (std::size_t device = 0; device < columns_.size(); ++device) {
+    const Sampler::DeviceState& state = sampler_->state(columns_[device]);
+    for (const Lane lane : {Lane::kQuick, Lane::kSlow}) {
+      // A sampler that has ended has waited for all the answers that were going to come.
+      const double since = state.waiting(lane);
+      if (since != os::kNever && (has_ended || state.is_silent(lane))) lose(device, lane, since);
+    }
+    for (std::size_t i = 0; i < metrics_.size(); ++i) {
+      Line& line = lines_[at(i, device)];
+      if (!line.is_end) line.end = line.standing;
+      take(i, device, Reading::of(line.standing), stopped_at_);
+    }
+  }
+}
+
+void Window::on_answer(const Answer& answer) {
+  const auto found = std::find(columns_.begin(), columns_.end(), answer.device);
+  if (found == columns_.end()) return;
+  const auto device = static_cast<std::size_t>(found - columns_.begin());
+  const bool was_silent = answer.ended_at - answer.posted_at >= patience(answer.lane);
+  if (was_silent) lose(device, answer.lane, answer.posted_at);
+  answer.plan.for_each(answer.lane, [&](std::size_t i) {
+    const bool is_of_the_past = metric(metrics_[i]).looks_back();
+    const double time = was_silent || is_of_the_past ? answer.ended_at : answer.asked_at;
+    const bool is_past_its_end = lines_[at(i, device)].is_end && stopped_at_ != os::kNever;
+    if (time >= opened_at_ && !is_past_its_end) take(i, device, answer.readings[i], time);
+  });
+}
+
+// A value counts until the next replaces it, or, if it looks back, since the one before.
+void Window::take(std::size_t i, std::size_t device, const Reading& reading, double time) {
+  const Metric& row = metric(metrics_[i]);
+  Line& line = lines_[at(i, device)];
+  const double until = std::max(line.counted_until, std::min(time, stopped_at_));
+  const double elapsed = until - std::exchange(line.counted_until, until);
+  const double held =
+      row.looks_back() && !std::isnan(line.standing) ? reading.value : line.standing;
+  if (!std::isnan(held)) {
+    line.integral += (row.kind == Kind::kFlags ? held != 0 : held) * elapsed;
+    line.seconds += elapsed;
+  }
+  line.standing = reading.value;
+  line.peak = highest(row.kind, line.peak, reading.value);
+  note(device, reading.status, time);
+}
+
+// Nothing is known of the lane's metrics from `since` until their next values.
+void Window::lose(std::size_t device, Lane lane, double since) {
+  for (std::size_t i = 0; i < metrics_.size(); ++i) {
+    if (metric(metrics_[i]).is_slow() != (lane == Lane::kSlow)) continue;
+    take(i, device, Reading::failed(nvml::kSilent), since);
+  }
+}
+
+void Window::note(std::size_t device, Status status, double time) {
+  if (nvml::ok(status) || nvml::is_lacking(status)) return;
+  Trouble& trouble = troubles_[device];
+  trouble.was_silent = trouble.was_silent || status == nvml::kSilent;
+  if (!nvml::ok(trouble.status)) return;
+  trouble.status = status;
+  trouble.since = std::max(std::min(time, stopped_at_), opened_at_) - opened_at_;
+}
+
+}  // namespace gpuprobe::engine

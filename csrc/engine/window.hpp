@@ -1,0 +1,80 @@
+// Sums up a stretch of a sampler's life. It does so as the answers come, and so does not depend on
+// what the ring still holds.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/readout.hpp"
+#include "engine/sampler.hpp"
+
+namespace gpuprobe::engine {
+
+// One metric of one device.
+struct Tally {
+  double start = nvml::kNoValue;
+  double end = nvml::kNoValue;
+  double peak = nvml::kNoValue;  // For flags, every bit that was seen.
+  double integral = 0;           // Of the value over time. Flags count as 1 while any is set.
+  double seconds = 0;            // For which there was a value.
+};
+
+// Why a device's results are partial: its first fault. A sensor that it lacks is none.
+struct Trouble {
+  Status status = NVML_SUCCESS;
+  double since = 0;  // Seconds into the window.
+  bool was_silent = false;
+};
+
+class Window final : Listener {
+ public:
+  // `columns` chooses among the sampler's devices. The metrics of `ends`, which need not be
+  // sampled, are read afresh when it opens and closes.
+  Window(std::shared_ptr<Sampler> sampler, std::vector<std::size_t> columns,
+         std::shared_ptr<const Plan> ends);
+  ~Window() { sampler_->remove(*this); }
+  Window(const Window&) = delete;
+  Window& operator=(const Window&) = delete;
+
+  // The caller waits for this readout as long as it likes, and hands it to open() or stop().
+  std::shared_ptr<Readout> read_ends() const;
+  void open(const Readout& ends);
+  // Time stops counting at `time`, but a sampler's last answers are taken in until close().
+  void stop(const Readout& ends, double time);
+  void close();
+
+  // After close(). The metrics are the sampler's, then the other ends.
+  const std::vector<MetricId>& metrics() const { return metrics_; }
+  std::size_t width() const { return columns_.size(); }
+  const Tally& tally(std::size_t metric, std::size_t device) const {
+    return lines_[at(metric, device)];
+  }
+  const Trouble& trouble(std::size_t device) const { return troubles_[device]; }
+
+ private:
+  struct Line : Tally {
+    double standing = nvml::kNoValue;  // The value that holds since `counted_until`.
+    double counted_until = 0;
+    bool is_end = false;
+  };
+
+  void on_answer(const Answer& answer) override;
+  void take(std::size_t metric, std::size_t device, const Reading& reading, double time);
+  void lose(std::size_t device, Lane lane, double since);
+  void note(std::size_t device, Status status, double time);
+  std::size_t at(std::size_t metric, std::size_t device) const {
+    return device * metrics_.size() + metric;
+  }
+
+  const std::shared_ptr<Sampler> sampler_;
+  const std::vector<std::size_t> columns_;
+  const std::shared_ptr<const Plan> ends_;
+  std::vector<MetricId> metrics_;
+  std::vector<std::size_t> places_of_ends_;  // In `metrics_`.
+  std::vector<Line> lines_;
+  std::vector<Trouble> troubles_;
+  double opened_at_ = 0;
+  double stopped_at_ = os::kNever;
+};
+
+}  // namespace gpuprobe::engine

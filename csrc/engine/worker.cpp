@@ -1,0 +1,105 @@
+#include "engine/worker.hpp"
+
+#include <algorithm>
+
+#include "engine/crew.hpp"
+
+namespace gpuprobe::engine {
+namespace {
+
+// After this long without a job ending, each worker that waits for a thread gets its own.
+constexpr double kStall = 500e-6;
+constexpr std::size_t kEverybody = ~std::size_t{0};
+
+}  // namespace
+
+double busy_since(WorkerId worker) {
+  Crew& crew = os::per_process<Crew>();
+  const std::lock_guard lock(crew.mutex);
+  return crew.worker(worker).busy_since;
+}
+
+bool is_any_worker_busy() {
+  Crew& crew = os::per_process<Crew>();
+  const std::lock_guard lock(crew.mutex);
+  return crew.has_work();
+}
+
+void dismiss_idle_threads() { os::per_process<Crew>().dismiss(); }
+
+Batch::Batch(std::size_t jobs) : crew_(os::per_process<Crew>()), jobs_(jobs) {}
+
+void Batch::post(const std::vector<Order>& orders) {
+  if (origin_.is_inherited() || orders.empty()) return;
+  const std::shared_ptr<Batch> self = shared_from_this();
+  // The jobs that should be quick share a thread. Any other is expected to take a while.
+  std::size_t lengthy = 0;
+  const std::lock_guard lock(crew_.mutex);
+  for (const Order& order : orders) {
+    Job& job = jobs_[order.job];
+    job.worker = order.worker;
+    job.is_awaited = order.is_awaited;
+    job.is_outstanding = true;
+    awaited_ += order.is_awaited;
+    lengthy += !order.is_awaited || order.worker.lane == Lane::kSlow;
+    crew_.enqueue(order.worker, {self, order.job});
+  }
+  progressed_at_ = os::now();
+  crew_.summon(lengthy + (lengthy < orders.size()));
+}
+
+bool Batch::wait(double until) { return wait(until, os::kNever); }
+
+bool Batch::wait(double until, double quiet) {
+  if (origin_.is_inherited()) return awaited_ == 0;
+  // Only while the jobs keep ending, so a driver that is slow or hung costs one spin.
+  while (is_urgent_ && awaited_ != 0 && os::now() < std::min(until, progressed_at_ + kSpin)) {
+    spin_until(std::min(until, progressed_at_ + kSpin), [&] { return awaited_ == 0; });
+  }
+  if (awaited_ == 0) return true;
+
+  std::unique_lock lock(crew_.mutex);
+  while (awaited_ != 0) {
+    const double now = os::now();
+    const double limit = std::min(until, progressed_at_ + quiet);
+    const bool has_stalled = now >= progressed_at_ + kStall;
+    if (has_stalled) crew_.summon(kEverybody);
+    if (now >= limit) return false;
+    const double check = (has_stalled ? now : progressed_at_.load()) + kStall;
+    done_.wait_until(lock, os::at(crew_.has_waiting_workers() ? std::min(limit, check) : limit));
+  }
+  return true;
+}
+
+void Batch::on_done(std::function<void()> notify) {
+  if (origin_.is_inherited()) return;
+  const std::lock_guard lock(crew_.mutex);
+  notify_ = std::move(notify);
+  if (awaited_ == 0) return notify_();
+  crew_.summon(kEverybody);
+}
+
+void Batch::stop_awaiting() {
+  if (origin_.is_inherited() || awaited_ == 0) return;
+  const std::lock_guard lock(crew_.mutex);
+  for (Job& job : jobs_) job.is_awaited = false;
+  awaited_ = 0;
+  crew_.summon(kEverybody);
+}
+
+void Batch::withdraw() {
+  const auto is_out = [](const Job& job) { return job.is_outstanding.load(); };
+  if (origin_.is_inherited() || std::none_of(jobs_.begin(), jobs_.end(), is_out)) return;
+  const std::lock_guard lock(crew_.mutex);
+  for (std::size_t i = 0; i < jobs_.size(); ++i) {
+    Job& job = jobs_[i];
+    job.is_awaited = false;
+    if (!job.is_outstanding || (stays_if_alone_ && crew_.worker(job.worker).tasks.size() == 1))
+      continue;
+    if (crew_.remove(job.worker, *this, i)) job.is_outstanding = false;
+  }
+  awaited_ = 0;
+  crew_.summon(kEverybody);  // Other callers' jobs may be behind one of ours that hangs.
+}
+
+}  // namespace gpuprobe::engine

@@ -1,0 +1,46 @@
+// What the core needs from the operating system.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace gpuprobe::os {
+
+// On failure gives null, and the loader's message in `failure`.
+void* open_library(const std::string& path, std::string& failure);
+void* find_symbol(void* library, const char* name);
+std::string file_holding(void* symbol);
+
+void call_in_forked_children(void (*handler)()) noexcept;
+
+// Starts a detached thread that receives no signal, so that Ctrl-C reaches the program's own.
+void start_thread(const char* name, std::function<void()> body);
+// An id stays alive until the kernel has stopped counting its thread. Only Linux tells.
+long this_thread_id();
+bool is_thread_alive(long id);
+
+// Sends a byte to a socket without blocking. The caller owns the socket.
+void send_byte(std::intptr_t socket);
+void close_socket(std::intptr_t socket);
+
+// Has every running thread of this process execute a full memory barrier.
+bool can_fence_all_threads() noexcept;
+void fence_all_threads();
+
+// The C library's variables: what CUDA reads, and what os.putenv writes.
+char** environment();
+
+bool is_wsl();
+
+// The entries of `directory` that are named nvidia<digits>.
+int count_device_nodes(const std::string& directory);
+
+struct Memory {
+  std::uint64_t total;
+  std::uint64_t available;
+};
+std::optional<Memory> memory();
+
+}  // namespace gpuprobe::os

@@ -1,0 +1,131 @@
+#include <dirent.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <cinttypes>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <string_view>
+#include <thread>
+
+#include "os/host.hpp"
+
+#ifdef __APPLE__
+#include <crt_externs.h>
+#define environ (*_NSGetEnviron())
+#else
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#endif
+
+namespace gpuprobe::os {
+
+void* open_library(const std::string& path, std::string& failure) {
+  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  if (!library) {
+    // The message is about a dependency when the library itself was found.
+    failure = dlerror();
+    if (failure.rfind(path, 0) != 0) failure = path + ": " + failure;
+  }
+  return library;
+}
+
+void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
+
+std::string file_holding(void* symbol) {
+  Dl_info info{};
+  return dladdr(symbol, &info) != 0 && info.dli_fname ? info.dli_fname : "";
+}
+
+void call_in_forked_children(void (*handler)()) noexcept {
+  pthread_atfork(nullptr, nullptr, handler);
+}
+
+void start_thread([[maybe_unused]] const char* name, std::function<void()> body) {
+  // A new thread inherits its creator's mask.
+  struct Masked {
+    sigset_t before{};
+    Masked() {
+      sigset_t all;
+      sigfillset(&all);
+      for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
+      pthread_sigmask(SIG_SETMASK, &all, &before);
+    }
+    ~Masked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+  } masked;
+  std::thread([=, run = std::move(body)] {
+#ifdef __linux__
+    pthread_setname_np(pthread_self(), name);
+#endif
+    run();
+  }).detach();
+}
+
+void send_byte(std::intptr_t socket) {
+  send(static_cast<int>(socket), "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void close_socket(std::intptr_t socket) { close(static_cast<int>(socket)); }
+
+#ifdef __APPLE__
+long this_thread_id() { return 0; }
+bool is_thread_alive(long) { return false; }
+bool can_fence_all_threads() noexcept { return false; }
+void fence_all_threads() {}
+#else
+long this_thread_id() { return syscall(SYS_gettid); }
+bool is_thread_alive(long id) { return syscall(SYS_tgkill, getpid(), id, 0) == 0; }
+
+bool can_fence_all_threads() noexcept {
+  const long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
+  return commands > 0 && (commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;
+}
+
+void fence_all_threads() {
+  // Here and not at import, since registering can take milliseconds the first time.
+  syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
+  syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+}
+#endif
+
+char** environment() { return environ; }
+
+bool is_wsl() {
+  utsname system{};
+  return uname(&system) == 0 && strcasestr(system.release, "microsoft") != nullptr;
+}
+
+int count_device_nodes(const std::string& directory) {
+  constexpr std::string_view prefix = "nvidia";
+  DIR* listing = opendir(directory.c_str());
+  if (!listing) return 0;
+  int count = 0;
+  while (const dirent* entry = readdir(listing)) {
+    const std::string_view name = entry->d_name;
+    if (name.size() > prefix.size() && name.substr(0, prefix.size()) == prefix &&
+        name.find_first_not_of("0123456789", prefix.size()) == std::string_view::npos) {
+      ++count;
+    }
+  }
+  closedir(listing);
+  return count;
+}
+
+std::optional<Memory> memory() {
+  std::FILE* file = std::fopen("/proc/meminfo", "re");
+  if (!file) return std::nullopt;
+  std::uint64_t total_kib = 0;
+  std::uint64_t available_kib = 0;
+  const int found =
+      std::fscanf(file, "MemTotal: %" SCNu64 " kB MemFree: %*u kB MemAvailable: %" SCNu64,
+                  &total_kib, &available_kib);
+  std::fclose(file);
+  if (found != 2) return std::nullopt;
+  return Memory{total_kib * 1024, available_kib * 1024};
+}
+
+}  // namespace gpuprobe::os

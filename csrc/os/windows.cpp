@@ -1,0 +1,52 @@
+#include <stdlib.h>
+#include <winsock2.h>
+// winsock2.h must come first.
+#include <windows.h>
+
+#include <thread>
+
+#include "os/host.hpp"
+
+namespace gpuprobe::os {
+
+void* open_library(const std::string& path, std::string& failure) {
+  HMODULE library = LoadLibraryExA(path.c_str(), nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+  if (!library) failure = path + ": Windows error " + std::to_string(GetLastError());
+  return library;
+}
+
+void* find_symbol(void* library, const char* name) {
+  return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
+}
+
+std::string file_holding(void* symbol) {
+  HMODULE library = nullptr;
+  char path[MAX_PATH] = "";
+  if (GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, static_cast<LPCSTR>(symbol),
+                         &library)) {
+    GetModuleFileNameA(library, path, sizeof path);
+  }
+  return path;
+}
+
+void start_thread(const char*, std::function<void()> body) {
+  std::thread(std::move(body)).detach();
+}
+long this_thread_id() { return 0; }
+bool is_thread_alive(long) { return false; }
+
+void send_byte(std::intptr_t socket) { send(static_cast<SOCKET>(socket), "!", 1, 0); }
+void close_socket(std::intptr_t socket) { closesocket(static_cast<SOCKET>(socket)); }
+
+bool can_fence_all_threads() noexcept { return true; }
+void fence_all_threads() { FlushProcessWriteBuffers(); }
+
+char** environment() { return _environ; }
+
+// Windows has no fork, no device nodes and no integrated NVIDIA part that NVML lists.
+void call_in_forked_children(void (*)()) noexcept {}
+bool is_wsl() { return false; }
+int count_device_nodes(const std::string&) { return 0; }
+std::optional<Memory> memory() { return std::nullopt; }
+
+}  // namespace gpuprobe::os

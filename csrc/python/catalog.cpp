@@ -1,0 +1,58 @@
+#include "python/catalog.hpp"
+
+#include "python/gil.hpp"
+
+namespace gpuprobe::python {
+namespace {
+
+struct Names {
+  py::dict ids;  // It never changes after the import.
+  py::object unknown_metric = py::module_::import("gpuprobe.errors").attr("unknown_metric");
+  std::vector<std::shared_ptr<const engine::Plan>> plans;
+};
+Names* by_name = nullptr;  // Never destroyed: it holds Python objects.
+
+py::object describe_metric(const std::string& name) {
+  constexpr const char* kinds[] = {"gauge", "counter", "flags"};
+  const engine::Metric& row = engine::metric(metric_named(py::str(name).ptr()));
+  return record("unit"_a = row.unit, "kind"_a = kinds[static_cast<int>(row.kind)],
+                "interval"_a = row.interval, "period"_a = row.recipe.period,
+                "is_slow"_a = row.is_slow(), "about"_a = row.about);
+}
+
+}  // namespace
+
+engine::MetricId metric_named(PyObject* name) {
+  PyObject* id =
+      PyUnicode_Check(name) ? PyDict_GetItemWithError(by_name->ids.ptr(), name) : nullptr;
+  if (id) return PyLong_AsSize_t(id);
+  if (!PyErr_Occurred()) {
+    const py::object error =
+        checked(call_python(by_name->unknown_metric.ptr(), name, py::tuple(by_name->ids).ptr()));
+    PyErr_SetObject(PyExc_ValueError, error.ptr());
+  }
+  throw py::error_already_set();
+}
+
+std::vector<engine::MetricId> metrics_named(const py::tuple& names) {
+  std::vector<engine::MetricId> ids;
+  ids.reserve(names.size());
+  for (const py::handle name : names) ids.push_back(metric_named(name.ptr()));
+  return ids;
+}
+
+const std::shared_ptr<const engine::Plan>& plan_of(engine::MetricId id) {
+  return by_name->plans[id];
+}
+
+void register_catalog(py::module_& module) {
+  by_name = new Names;
+  for (engine::MetricId id = 0; id < engine::metric_count(); ++id) {
+    by_name->ids[interned(engine::metric(id).name)] = id;
+    by_name->plans.push_back(std::make_shared<engine::Plan>(std::vector{id}));
+  }
+  module.attr("METRIC_NAMES") = py::tuple(by_name->ids);
+  module.def("describe_metric", describe_metric, "name"_a);
+}
+
+}  // namespace gpuprobe::python

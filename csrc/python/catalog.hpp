@@ -1,0 +1,23 @@
+// Metrics by name.
+#pragma once
+
+#include <memory>
+
+#include "engine/plan.hpp"
+#include "python/bindings.hpp"
+
+namespace gpuprobe::python {
+
+// Throws ValueError, with the nearest name, for anything else.
+engine::MetricId metric_named(PyObject* name);
+std::vector<engine::MetricId> metrics_named(const py::tuple& names);
+
+// The plan for that metric alone.
+const std::shared_ptr<const engine::Plan>& plan_of(engine::MetricId id);
+
+// _core.Plan
+struct SharedPlan {
+  std::shared_ptr<const engine::Plan> plan;
+};
+
+}  // namespace gpuprobe::python

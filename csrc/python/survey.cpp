@@ -1,0 +1,47 @@
+// The list of GPUs.
+#include "engine/survey.hpp"
+
+#include <pybind11/stl.h>
+
+#include "python/waiting.hpp"
+
+namespace gpuprobe::python {
+namespace {
+
+py::object describe_entry(const nvml::GpuEntry& gpu) {
+  py::list slices;
+  for (const nvml::SliceEntry& slice : gpu.slices) {
+    slices.append(record("slot"_a = slice.index, "uuid"_a = decode(slice.uuid),
+                         "name"_a = decode(slice.name), "gpu_instance"_a = slice.gpu_instance,
+                         "compute_instance"_a = slice.compute_instance));
+  }
+  return record("index"_a = gpu.index, "uuid"_a = decode(gpu.uuid), "name"_a = decode(gpu.name),
+                "status"_a = gpu.status, "mig_enabled"_a = gpu.mig_enabled, "slices"_a = slices);
+}
+
+py::object collect_listing(engine::Survey& survey) {
+  const engine::Listing listing = survey.collect();
+  py::list gpus;
+  for (const nvml::GpuEntry& gpu : listing.gpus) gpus.append(describe_entry(gpu));
+  return record("status"_a = listing.status, "gpus"_a = gpus, "is_final"_a = listing.is_final,
+                "driver_version"_a = decode(listing.driver_version),
+                "driver_version_status"_a = listing.driver_version_status);
+}
+
+}  // namespace
+
+void register_survey(py::module_& module) {
+  define_class<engine::Survey>(module, "Survey")
+      .def(py::init<std::vector<std::string>, double>(), "uuids"_a, "patience"_a)
+      .def("wait",
+           [](engine::Survey& self, double seconds) {
+             return answering_signals(os::now() + seconds,
+                                      [&](double step) { return self.wait(step); });
+           })
+      .def("collect", collect_listing);
+  module.def("listing_epoch", engine::listing_epoch);
+  module.def("is_any_worker_busy", engine::is_any_worker_busy);
+  module.def("dismiss_idle_threads", [] { without_gil(engine::dismiss_idle_threads); });
+}
+
+}  // namespace gpuprobe::python

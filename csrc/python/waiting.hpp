@@ -1,0 +1,81 @@
+// Waiting for the workers from a Python thread.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "engine/readout.hpp"
+#include "python/bindings.hpp"
+#include "python/gil.hpp"
+
+namespace gpuprobe::python {
+
+// Runs `wait(until)` without the GIL, in short steps between which Python answers Ctrl-C.
+template <typename Wait>
+bool answering_signals(double until, Wait&& wait) {
+  while (!without_gil([&] { return wait(std::min(until, os::now() + 0.02)); })) {
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    if (os::now() >= until) return false;
+  }
+  return true;
+}
+
+// Beside a busy Python thread, getting the GIL back takes 5 ms, which is hundreds of times what the
+// driver takes. So the caller keeps it for the first millisecond. That is safe because the caller
+// is not the one in the driver, and fair because any Python code may keep it for five.
+inline bool await_readout(engine::Readout& readout, double until) {
+  if (readout.is_quick() && readout.wait(std::min(until, os::now() + 0.001))) return true;
+  return answering_signals(until, [&](double step) { return readout.wait(step); });
+}
+
+// A caller's share of a batch. The jobs that have not begun are taken back when it goes.
+template <typename Kind>
+class Posted {
+ public:
+  explicit Posted(std::shared_ptr<Kind> batch) : batch_(std::move(batch)) {}
+  ~Posted() { batch_->withdraw(); }
+  Posted(const Posted&) = delete;
+  Posted& operator=(const Posted&) = delete;
+
+  Kind& operator*() const { return *batch_; }
+  Kind* operator->() const { return batch_.get(); }
+
+ private:
+  const std::shared_ptr<Kind> batch_;
+};
+
+// The writing end of a socket pair, whose other end an event loop watches.
+struct Bell {
+  explicit Bell(std::intptr_t descriptor)
+      : socket(new std::intptr_t(descriptor), [](const std::intptr_t* owned) {
+          os::close_socket(*owned);
+          delete owned;
+        }) {}
+
+  // Shared with the batches, so that a late answer never writes to a descriptor that was reused.
+  std::shared_ptr<const std::intptr_t> socket;
+};
+
+// A Python class for a batch, with what asyncio needs to wait for it.
+template <typename Kind>
+py::class_<Posted<Kind>> define_batch(py::module_& module, const char* name) {
+  using Self = const Posted<Kind>&;
+  return define_class<Posted<Kind>>(module, name)
+      .def("wait",
+           [](Self self, double seconds) {
+             if constexpr (std::is_same_v<Kind, engine::Readout>) {
+               return await_readout(*self, os::now() + seconds);
+             } else {
+               return answering_signals(os::now() + seconds,
+                                        [&](double step) { return self->wait(step); });
+             }
+           })
+      .def("is_done", [](Self self) { return self->wait(0); })
+      .def("ring_when_done",
+           [](Self self, const Bell& bell) {
+             self->on_done([socket = bell.socket] { os::send_byte(*socket); });
+           })
+      .def("withdraw", [](Self self) { self->withdraw(); });
+}
+
+}  // namespace gpuprobe::python

@@ -1,0 +1,152 @@
+// The getters and the fields. Which sensor answers each is in the wires, which Python sets.
+#include <chrono>
+#include <type_traits>
+
+#include "sim/exports.hpp"
+
+namespace {
+
+// Stores the sensors that are wired to `call`, from its argument `first` on, in `results`.
+template <typename... Results>
+Status read_sensors(Call call, nvmlDevice_t device, unsigned first, Results*... results) {
+  Target target{};
+  if (const Status status = enter(call, device, target)) return status;
+  if ((!results || ...) || first > kMostArguments - sizeof...(results))
+    return NVML_ERROR_INVALID_ARGUMENT;
+  const Wire* wire = &target.node->getters[static_cast<std::size_t>(call)][first];
+  Status outcome = NVML_SUCCESS;
+  const auto store = [&](auto& result) {
+    double value = 0;
+    if (outcome == NVML_SUCCESS) outcome = sense(*target.part, *wire++, value);
+    if (outcome == NVML_SUCCESS) result = rounded<std::remove_reference_t<decltype(result)>>(value);
+  };
+  (store(*results), ...);
+  return outcome;
+}
+
+Status read_codec(Call call, nvmlDevice_t device, unsigned* percent, unsigned* period_us) {
+  if (!period_us) return NVML_ERROR_INVALID_ARGUMENT;
+  *period_us = 167'000;
+  return read_sensors(call, device, 0, percent);
+}
+
+long long microseconds_since_1970() {
+  const auto elapsed = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(elapsed).count();
+}
+
+}  // namespace
+
+#define SIM_GETTER(name, Result)                           \
+  nvmlReturn_t name(nvmlDevice_t device, Result* result) { \
+    return read_sensors(Call::name, device, 0, result);    \
+  }
+#define SIM_GETTER_BY_ARGUMENT(name)                                            \
+  nvmlReturn_t name(nvmlDevice_t device, unsigned argument, unsigned* result) { \
+    return read_sensors(Call::name, device, argument, result);                  \
+  }
+
+SIM_GETTER(nvmlDeviceGetPowerUsage, unsigned)
+SIM_GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned)
+SIM_GETTER(nvmlDeviceGetPowerManagementLimit, unsigned)
+SIM_GETTER(nvmlDeviceGetPowerManagementDefaultLimit, unsigned)
+SIM_GETTER(nvmlDeviceGetFanSpeed, unsigned)
+SIM_GETTER(nvmlDeviceGetPerformanceState, nvmlPstates_t)
+SIM_GETTER(nvmlDeviceGetCurrPcieLinkGeneration, unsigned)
+SIM_GETTER(nvmlDeviceGetCurrPcieLinkWidth, unsigned)
+SIM_GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned)
+SIM_GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned)
+SIM_GETTER(nvmlDeviceGetPcieReplayCounter, unsigned)
+SIM_GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long)
+SIM_GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long)
+SIM_GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t)
+SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetClockInfo)
+SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetMaxClockInfo)
+SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetPcieThroughput)
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* percent) {
+  if (!percent) return NVML_ERROR_INVALID_ARGUMENT;
+  return read_sensors(Call::nvmlDeviceGetUtilizationRates, device, 0, &percent->gpu,
+                      &percent->memory);
+}
+
+nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned* percent,
+                                             unsigned* period_us) {
+  return read_codec(Call::nvmlDeviceGetEncoderUtilization, device, percent, period_us);
+}
+
+nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned* percent,
+                                             unsigned* period_us) {
+  return read_codec(Call::nvmlDeviceGetDecoderUtilization, device, percent, period_us);
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor,
+                                      unsigned* celsius) {
+  if (sensor != NVML_TEMPERATURE_GPU) return NVML_ERROR_INVALID_ARGUMENT;
+  return read_sensors(Call::nvmlDeviceGetTemperature, device, 0, celsius);
+}
+
+nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t* reading) {
+  if (!reading || reading->sensorType != NVML_TEMPERATURE_GPU) return NVML_ERROR_INVALID_ARGUMENT;
+  if (reading->version != nvmlTemperature_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  return read_sensors(Call::nvmlDeviceGetTemperatureV, device, 0, &reading->temperature);
+}
+
+// The sensor says whether there is a counter. The meter has its value.
+nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* energy) {
+  constexpr Call call = Call::nvmlDeviceGetTotalEnergyConsumption;
+  Target target{};
+  if (const Status status = enter(call, device, target)) return status;
+  if (!energy) return NVML_ERROR_INVALID_ARGUMENT;
+  double unused = 0;
+  const Wire& wire = target.node->getters[static_cast<std::size_t>(call)][0];
+  if (const Status status = sense(*target.part, wire, unused)) return status;
+  const Meter& meter = target.gpu->meters[target.gpu->meter & 1];
+  *energy = static_cast<unsigned long long>(
+      meter.millijoules + meter.milliwatts * ((now_ns() - meter.since_ns) / 1000) / 1'000'000);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t kind,
+                                         nvmlEccCounterType_t counter, unsigned long long* count) {
+  if (kind > 1 || counter > 1) return NVML_ERROR_INVALID_ARGUMENT;
+  return read_sensors(Call::nvmlDeviceGetTotalEccErrors, device, 2 * counter + kind, count);
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned* corrected,
+                                       unsigned* uncorrected, unsigned* is_pending,
+                                       unsigned* has_failed) {
+  return read_sensors(Call::nvmlDeviceGetRemappedRows, device, 0, corrected, uncorrected,
+                      is_pending, has_failed);
+}
+
+nvmlReturn_t nvmlDeviceGetViolationStatus(nvmlDevice_t device, nvmlPerfPolicyType_t policy,
+                                          nvmlViolationTime_t* time) {
+  if (!time) return NVML_ERROR_INVALID_ARGUMENT;
+  if (policy >= kMostArguments) return unsupported(Call::nvmlDeviceGetViolationStatus);
+  time->referenceTime = static_cast<unsigned long long>(microseconds_since_1970());
+  return read_sensors(Call::nvmlDeviceGetViolationStatus, device, policy, &time->violationTime);
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t* fields) {
+  Target target{};
+  if (const Status status = enter(Call::nvmlDeviceGetFieldValues, device, target)) return status;
+  if (!fields) return NVML_ERROR_INVALID_ARGUMENT;
+  const long long timestamp = microseconds_since_1970();
+  for (nvmlFieldValue_t* field = fields; field < fields + count; ++field) {
+    const Wire wire = field->fieldId < kMostIds ? target.node->fields[field->fieldId] : Wire{};
+    double value = 0;
+    field->nvmlReturn = sense(*target.part, wire, value);
+    field->timestamp = timestamp;
+    field->latencyUsec = 0;
+    field->valueType = static_cast<nvmlValueType_t>(wire.value_type);
+    field->value.ullVal = ~0ULL;  // What the type does not cover is undefined.
+    if (field->nvmlReturn != NVML_SUCCESS) continue;
+    if (field->valueType == NVML_VALUE_TYPE_UNSIGNED_INT) {
+      field->value.uiVal = rounded<unsigned>(value);
+    } else {
+      field->value.ullVal = rounded<unsigned long long>(value);
+    }
+  }
+  return NVML_SUCCESS;
+}

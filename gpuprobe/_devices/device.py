@@ -1,0 +1,117 @@
+"""A device's fixed facts and identity. Its readings are native: see csrc/python/device.cpp."""
+
+from __future__ import annotations
+
+from .. import _core
+from ..errors import GpuLostError
+
+# GPUs that have no memory of their own, by a word of their name.
+_INTEGRATED = frozenset({"GB10", "Thor", "Orin"})
+
+
+class Device(_core.Device):
+    """A GPU or a MIG slice. Get one from `gpuprobe.device`, `devices` or `physical_devices`.
+
+    It stands for one UUID, whatever later happens to CUDA_VISIBLE_DEVICES or to NVML's indices.
+    """
+
+    __slots__ = ("_bus_id", "_capability", "_found_in", "_key", "_name", "_parent", "_uuid")
+
+    _bus_id: str | None
+    _capability: tuple[int, int] | None
+    _found_in: int
+    _key: str | int
+    _name: str
+    _parent: Device | None
+    _uuid: str
+
+    def __new__(cls, *arguments: object) -> Device:
+        raise TypeError("Get a Device from gpuprobe.device(...), not by calling the class.")
+
+    @property
+    def uuid(self) -> str:
+        """`GPU-...` or `MIG-...`."""
+        self._uuid = self._uuid or _core.read_uuid(self)
+        return self._uuid
+
+    @property
+    def name(self) -> str:
+        """The product's name."""
+        self._name = self._name or _core.read_name(self)
+        return self._name
+
+    @property
+    def nvml_index(self) -> int:
+        """The index that nvidia-smi shows; the parent's for a MIG slice."""
+        generation = _core.generation()
+        if self._found_in != generation:
+            try:
+                _core.read_uuid(self)  # Any query finds the device afresh.
+                self._found_in = generation
+            except GpuLostError:
+                if _core.last_index(self) is None:
+                    raise
+        index = _core.last_index(self)
+        assert index is not None
+        return index
+
+    @property
+    def pci_bus_id(self) -> str:
+        """Such as `00000000:18:00.0`; the parent's for a MIG slice."""
+        self._bus_id = self._bus_id or _core.read_pci_bus_id(self._parent or self)
+        return self._bus_id
+
+    @property
+    def compute_capability(self) -> tuple[int, int]:
+        """(major, minor), such as (9, 0)."""
+        self._capability = self._capability or _core.read_compute_capability(self._parent or self)
+        return self._capability
+
+    @property
+    def parent(self) -> Device | None:
+        """The GPU that a MIG slice is part of; None for a whole GPU."""
+        return self._parent
+
+    def __eq__(self, other: object) -> bool:
+        return self._key == other._key if isinstance(other, Device) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # By UUID alone: the index may be another GPU's where this is unpickled.
+        return make_device, (self.uuid, self._name, None, self._parent)
+
+    def __str__(self) -> str:
+        # Error messages use this, so it must not ask the driver.
+        index = _core.last_index(self)
+        if index is None:
+            return str(self._key)
+        place = f"{'a MIG slice of ' if self._parent else ''}NVML GPU {index}"
+        return f"{place} ({self._uuid})" if self._uuid else place
+
+    def __repr__(self) -> str:
+        return f"<gpuprobe.Device: {', '.join(filter(None, (self._name, str(self))))}>"
+
+
+def make_device(uuid: str, name: str, index: int | None, parent: Device | None = None) -> Device:
+    """A sick GPU has no name, and has either no UUID or no index and the start of a UUID."""
+    integrated = not _INTEGRATED.isdisjoint(name.replace("-", " ").split())
+    device = _core.Device.__new__(Device, uuid, -1 if index is None else index, integrated)
+    device._key = uuid or index or 0
+    device._uuid = uuid if name or index is not None else ""
+    device._name = name
+    device._parent = parent
+    device._bus_id = device._capability = None
+    device._found_in = 0 if index is None else _core.generation()
+    return device
+
+
+def known_name(device: Device) -> str | None:
+    """The name, if it can be given without asking the driver."""
+    return device._name or None
+
+
+def known_uuid(device: Device) -> str | None:
+    """The UUID, if it can be given without asking the driver."""
+    return device._uuid or None

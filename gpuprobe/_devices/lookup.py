@@ -1,0 +1,127 @@
+"""Counting devices, and finding them by whatever a user calls them."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .. import _core
+from ..errors import DeviceNotFoundError, DriverNotLoadedError, LibraryNotFoundError
+from .device import Device, known_uuid, make_device
+from .topology import current_view, inventory
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Protocol, SupportsIndex, TypeAlias
+
+    from .deadline import Deadline
+
+    class TorchDevice(Protocol):
+        @property
+        def type(self) -> str: ...
+        @property
+        def index(self) -> int | None: ...
+
+    DeviceLike: TypeAlias = Device | SupportsIndex | str | TorchDevice
+    Devices: TypeAlias = Iterable[DeviceLike] | DeviceLike | None
+
+_FORMS = 'a CUDA ordinal, "cuda:N", a UUID or its start ("GPU-...", "MIG-...") or a torch.device'
+
+
+def gpu_count() -> int:
+    """The number of /dev/nvidiaN nodes. It needs no driver, and ignores CUDA_VISIBLE_DEVICES.
+
+    It is 0 on macOS. On Windows it is torch's count, or 0 without torch.
+    """
+    if sys.platform == "win32":
+        try:
+            import torch
+        except ImportError:
+            return 0
+        return int(torch.cuda.device_count())
+    return 0 if sys.platform == "darwin" else _core.count_device_nodes(device_folder())
+
+
+def device_folder() -> str:
+    return os.environ.get("GPUPROBE_DEVICE_NODES") or "/dev"
+
+
+def device_count() -> int:
+    """The number of devices that CUDA would show: 0 without a library or a driver."""
+    try:
+        return len(current_view().devices)
+    except (LibraryNotFoundError, DriverNotLoadedError):
+        return 0
+
+
+def devices() -> list[Device]:
+    """The devices that CUDA would show, in CUDA's order."""
+    return list(current_view().devices)
+
+
+def physical_devices() -> list[Device]:
+    """Every GPU in NVML's order, whatever CUDA_VISIBLE_DEVICES says."""
+    return list(inventory().gpus)
+
+
+def device(which: DeviceLike = 0) -> Device:
+    """The device with this CUDA ordinal, "cuda:N", UUID, start of a UUID or torch.device.
+
+    A UUID finds its device even where CUDA_VISIBLE_DEVICES hides it.
+    """
+    if type(which) is int:  # The usual case, spared the questions below.
+        return (_core.kept_view() or current_view()).at(which)
+    return find_device(which)
+
+
+def find_device(which: DeviceLike, deadline: Deadline | None = None) -> Device:
+    if isinstance(which, Device):
+        return which
+    if isinstance(which, str):
+        return _by_text(which, deadline)
+    if hasattr(which, "__index__"):
+        return current_view(deadline).at(which)  # type: ignore[arg-type]
+    if hasattr(which, "type") and hasattr(which, "index"):
+        text = which.type if which.index is None else f"{which.type}:{which.index}"
+        return _by_text(text, deadline)
+    raise TypeError(f"A device is {_FORMS}, not {which!r}.")
+
+
+def choose_devices(which: Devices, deadline: Deadline | None = None) -> tuple[Device, ...]:
+    """The meaning of a `devices=` argument: several devices, one, or None for the visible ones."""
+    if which is None:
+        return (_core.kept_view() or current_view(deadline)).devices
+    if isinstance(which, str) or not hasattr(which, "__iter__"):
+        return (find_device(which, deadline),)
+    return tuple([find_device(each, deadline) for each in which])  # type: ignore[union-attr]
+
+
+def started_torch_device() -> int | None:
+    """torch's current CUDA ordinal, if torch has started CUDA. Asking never starts it."""
+    cuda = sys.modules.get("torch.cuda")
+    return int(cuda.current_device()) if cuda and cuda.is_initialized() else None
+
+
+def _by_text(text: str, deadline: Deadline | None) -> Device:
+    if text == "cuda":
+        return find_device(started_torch_device() or 0, deadline)
+    if text.startswith(("GPU-", "MIG-")):
+        return _by_uuid(text, deadline)
+    number = text.removeprefix("cuda:")
+    if text != number and number.isascii() and number.removeprefix("-").isdigit():
+        return find_device(int(number), deadline)
+    raise ValueError(f"A device is {_FORMS}, not {text!r}.")
+
+
+def _by_uuid(start: str, deadline: Deadline | None) -> Device:
+    machine = inventory(deadline, [start])
+    everything = machine.by_place.values()
+    matches = [each for each in everything if (known_uuid(each) or "").startswith(start)]
+    if len(matches) == 1:
+        return matches[0]
+    if not matches and machine.silent:  # It cannot tell its UUID, and may be the one.
+        return make_device(start, "", None)
+    found = f"{len(matches)} devices have" if matches else "No device has"
+    listing = "".join(f"\n  {each}" for each in matches or everything)
+    raise DeviceNotFoundError(f"{found} a UUID that starts with {start!r}. Choose from:{listing}")

@@ -1,0 +1,30 @@
+"""Names for the processes on a GPU."""
+
+import os
+
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel fixes this number.
+
+
+def process_name(pid: int, command: str | None) -> str | None:
+    """The program's name, where the driver's pid is known to be this process and not a stranger.
+
+    Inside a container the driver may give the host's pids, which name other processes here.
+    """
+    if not (_link("/proc/self/ns/pid") in (_HOST_PID_NAMESPACE, "") or _has_gpu_open(pid)):
+        return None
+    return os.path.basename(command.partition(" ")[0]) if command else None
+
+
+def _has_gpu_open(pid: int) -> bool:
+    folder = f"/proc/{pid}/fd"
+    try:
+        return any(_link(f"{folder}/{fd}").startswith("/dev/nvidia") for fd in os.listdir(folder))
+    except OSError:
+        return False
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""

@@ -1,0 +1,138 @@
+"""Results for a few devices, in which an integer still means a CUDA ordinal."""
+
+from __future__ import annotations
+
+from _collections_abc import Collection
+from _operator import index
+
+from .. import _core
+from ..errors import DeviceNotFoundError
+from .device import known_uuid
+from .lookup import choose_devices, device
+from .topology import View, current_view, inventory
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any, TypeAlias, TypeVar
+
+    from .deadline import Deadline
+    from .device import Device
+    from .lookup import DeviceLike, Devices
+
+    T = TypeVar("T")
+    # A view, or the variables from which to work it out if anybody asks for an ordinal.
+    Numbering: TypeAlias = View | _core._Variables
+
+
+def numbering_now(deadline: Deadline | None = None) -> Numbering:
+    """It does not touch the driver."""
+    return _core.kept_view() or (deadline and deadline.view) or _core.cuda_variables()
+
+
+def select(which: Devices, deadline: Deadline | None = None) -> Selection:
+    """The meaning of a `devices=` argument that must name some device. Each is kept once."""
+    if isinstance(which, Selection):
+        return which
+    devices = tuple(dict.fromkeys(choose_devices(which, deadline)))
+    if not devices:
+        if which is None:
+            raise DeviceNotFoundError(f"There is no device to read. {current_view(deadline)}")
+        raise ValueError("No device was given. Leave `devices` out for the visible ones.")
+    numbering = numbering_now(deadline)
+    # Devices named by UUID must not wait for a silent GPU only to learn their ordinals.
+    if not isinstance(numbering, View):
+        uuids = [known_uuid(gpu) or "" for gpu in devices]
+        if inventory(deadline, uuids).listing.is_final:
+            numbering = current_view(deadline)
+    return Selection(devices, numbering)
+
+
+class Selection:
+    """Some devices, with the CUDA ordinals that they had when they were chosen."""
+
+    # These three are set when first asked for.
+    ordinals: tuple[int | None, ...]
+    columns: dict[int, int]
+    labels: tuple[str, ...]
+
+    def __init__(self, devices: tuple[Device, ...], numbering: Numbering) -> None:
+        self.devices = devices
+        self._numbering = numbering
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the ordinals can be had without listing the GPUs."""
+        return "columns" in vars(self) or isinstance(self._numbering, View)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """For messages, which must not wait."""
+        return self.labels if self.is_numbered else tuple(map(str, self.devices))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("ordinals", "columns", "labels"):
+            raise AttributeError(name)
+        view = self._numbering if isinstance(self._numbering, View) else View(self._numbering)
+        ordinals = {gpu: ordinal for ordinal, gpu in enumerate(view.devices)}
+        self.ordinals = tuple(map(ordinals.get, self.devices))
+        self.labels = tuple(
+            str(gpu) if ordinal is None else f"cuda:{ordinal}"
+            for gpu, ordinal in zip(self.devices, self.ordinals, strict=True)
+        )
+        self.columns = {o: column for column, o in enumerate(self.ordinals) if o is not None}
+        return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, object]:
+        if not self.is_numbered:
+            return vars(self)
+        return {name: getattr(self, name) for name in ("devices", "ordinals", "columns", "labels")}
+
+    def column(self, which: DeviceLike) -> int:
+        if hasattr(which, "__index__") and not isinstance(which, bool):
+            found = self.columns.get(index(which))  # type: ignore[arg-type]
+        elif isinstance(which, str) and which in (uuids := [*map(known_uuid, self.devices)]):
+            found = uuids.index(which)  # With no driver, as on the machine that opens a pickle.
+        else:
+            gpu = device(which)
+            found = self.devices.index(gpu) if gpu in self.devices else None
+        if found is None:
+            raise DeviceNotFoundError(
+                f"Device {which!r} was not read here. Choose from: {', '.join(self.names)}."
+            )
+        return found
+
+
+class PerDevice(Collection["T"]):
+    """A value for each device. Index it with anything that `gpuprobe.device` takes.
+
+    Iteration and `numpy.array` give the values, in the order of `devices`.
+    """
+
+    def __init__(self, selection: Selection, values: Iterable[T]) -> None:
+        self._selection = selection
+        self._values = list(values)
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self._selection.devices
+
+    def __getitem__(self, which: DeviceLike) -> T:
+        return self._values[self._selection.column(which)]
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._values)
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        import numpy as np
+
+        return np.array(self._values, dtype)
+
+    def __repr__(self) -> str:
+        return repr(dict(zip(self._selection.names, self._values, strict=True)))

@@ -1,0 +1,66 @@
+"""Holding NVML, and letting go of it."""
+
+from __future__ import annotations
+
+import sys
+
+from .. import _core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, ParamSpec, TypeVar
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
+
+
+def shutdown() -> None:
+    """Let go of the driver, so that a GPU can be reset or its MIG slices changed.
+
+    It waits for no query: where any are running, or an `nvml_context` is, the last to end lets go.
+    The next query takes the driver again, and reads the list of devices afresh.
+    """
+    _core.shutdown()
+
+
+class nvml_context:
+    """Keep NVML initialised for a block, or for each call of a decorated function.
+
+    gpuprobe's own calls never need it. Where the program has imported pynvml, that is initialised
+    for the block too, since code written for NeMo-RL's helper calls pynvml inside it.
+    """
+
+    def __init__(self) -> None:
+        self._held: list[tuple[_core.Hold, Any]] = []
+
+    def __enter__(self) -> None:
+        hold = _core.Hold()
+        pynvml = sys.modules.get("pynvml")
+        self._held.append((hold, pynvml if _try_pynvml(pynvml, "nvmlInit") else None))
+
+    def __exit__(self, *exception: object) -> None:
+        hold, pynvml = self._held.pop()
+        _try_pynvml(pynvml, "nvmlShutdown")
+        hold.release()
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        import functools
+
+        @functools.wraps(function)
+        def holding(*args: P.args, **kwargs: P.kwargs) -> R:
+            with nvml_context():
+                return function(*args, **kwargs)
+
+        return holding
+
+
+def _try_pynvml(pynvml: Any, function: str) -> bool:
+    """A failure is pynvml's to report, if the block uses it at all."""
+    if not hasattr(pynvml, function):
+        return False
+    try:
+        getattr(pynvml, function)()
+    except pynvml.NVMLError:
+        return False
+    return True

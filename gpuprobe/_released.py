@@ -1,0 +1,68 @@
+"""Keeps the pickles of release 0.1.0 loading. They name modules that have since moved.
+
+This module answers to each old name, and has each class and function that those pickles mention.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from . import _core
+from ._devices.device import make_device
+from ._devices.selection import PerDevice, Selection
+from ._sampling import snapshot, summary
+from ._sampling.measure import Measurement
+from ._sampling.sampler import History, SamplerStats
+from .errors import SILENT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = ["History", "Measurement", "PerDevice", "SamplerStats", "Selection", "make_device"]
+
+for _name in ("_device", "_measure", "_per_device", "_sampler", "_snapshot", "_summary"):
+    sys.modules[f"gpuprobe.{_name}"] = sys.modules[__name__]
+
+_Record: Any = type(sys.implementation)  # types.SimpleNamespace, as the core's records are.
+_NAN = float("nan")
+
+
+class Snapshot(snapshot.Snapshot):
+    """It listed its failures, and did not know its devices' ordinals."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        statuses = [0] * state["_table"].size
+        for row, column, status in state.pop("_failures"):
+            statuses[row * len(state["devices"]) + column] = status
+        notes = _Record(statuses=statuses, unified=state.pop("_unified"))
+        vars(self).update(state, _notes=notes, _numbering=_core.cuda_variables())
+        self.__class__ = snapshot.Snapshot  # type: ignore[assignment]
+
+
+class Closed(summary.Closed):
+    """It kept memory and energy at the two ends apart, and one `stale` for all devices."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        before, after, tallies, was_stale = state["results"]()
+        was_stale = was_stale or state["was_cut_short"]
+        results = []
+        for i, ends in enumerate(zip(before, after, strict=True)):
+            sampled = dict(zip(state["intervals"], tallies[i :: len(before)], strict=True))
+            by_name = {name: _tally(*old) for name, old in sampled.items()}
+            for name, start, end in zip(("memory_used", "energy"), *ends, strict=True):
+                _, _, *inside = sampled.get(name, (_NAN, _NAN, _NAN, 0, 0))
+                by_name[name] = _tally(start, end, *inside)
+            status = SILENT if was_stale else 0
+            results.append(
+                _Record(tallies=by_name, status=status, since=_NAN, was_silent=was_stale)
+            )
+        self.__class__ = summary.Closed  # type: ignore[assignment]
+        summary.Closed.__init__(
+            self, lambda: results, state["selection"], state["intervals"], (), state["seconds"]
+        )
+
+
+def _tally(start: float, end: float, inside: float, integral: float, seconds: float) -> Any:
+    peak = max((value for value in (start, end, inside) if value == value), default=_NAN)
+    return _Record(start=start, end=end, peak=peak, integral=integral, seconds=seconds)

@@ -1,0 +1,169 @@
+"""What a stretch of code cost the GPUs."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from .._catalog import CATALOG, choose_metrics, plan_for
+from .._devices.lookup import started_torch_device
+from .._devices.selection import Selection, select
+from ..errors import GpuProbeError
+from .sampler import Sampler
+from .summary import ENDS, METRICS, Closed, Summary
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any, ParamSpec, TypeVar
+
+    from .. import _core
+    from .._devices.lookup import Devices
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
+
+_LONGEST_CLOSE = 0.85  # Seconds after the block, whatever the driver does.
+
+
+class Measurement(Summary):
+    """A context manager and a decorator. Get one from `measure`; its results come at the end."""
+
+    _metrics: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        devices: Devices,
+        interval: float | Mapping[str, float] | None,
+        sampler: Sampler | None,
+        synchronize: bool,
+        metrics: tuple[str, ...] = (),
+    ) -> None:
+        self._options = devices, interval, sampler, synchronize
+        self._metrics = metrics
+        self._open: tuple[_core.Window, Sampler, Selection, float] | None = None
+
+    def __enter__(self) -> Measurement:
+        devices, interval, given, synchronize = self._options
+        if self._open:
+            raise GpuProbeError("This measurement is already open. Call measure() for each block.")
+        sampler = given or Sampler(METRICS + self._metrics, interval, devices=devices, capacity=1)
+        selection = sampler._selection
+        columns = [*range(len(sampler.devices))]
+        if given and devices is not None:
+            selection = select(devices)
+            columns = [sampler._selection.column(gpu) for gpu in selection.devices]
+        ends = ENDS
+        if self._metrics:
+            ends += tuple(name for name in self._metrics if not CATALOG[name].is_slow)
+
+        if synchronize:
+            _synchronize(selection)
+        sampler._hold(self)
+        try:
+            window = sampler._native.open_window(columns, plan_for(ends)[1])
+        except BaseException:
+            sampler._release(self, 0)
+            raise
+        self._open = window, sampler, selection, time.perf_counter()
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        assert self._open
+        (window, sampler, selection, began), self._open = self._open, None
+        try:
+            if self._options[3] and not failure:  # After an error, CUDA may only raise another.
+                _synchronize(selection)
+        finally:
+            ended = time.perf_counter()
+            try:
+                window.stop()
+            finally:
+                left = ended + _LONGEST_CLOSE - time.perf_counter()
+                sampler._release(self, left, sample_first=True)
+            window.close()
+            self._closed = Closed(
+                window.results, selection, sampler.intervals, self._metrics, ended - began
+            )
+
+    def __getstate__(self) -> dict[str, object]:
+        """Only the results travel."""
+        return {"_closed": self._closed, "_open": None, "_options": (None, None, None, False)}
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Measures each call, keeps the last as the function's `.measurement`, and logs it."""
+        import functools
+        import inspect
+        import logging
+
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "A generator runs after its call returns. Use `with measure()` instead."
+            )
+
+        def publish(measurement: Measurement) -> None:
+            wrapper.measurement = measurement
+            self._closed = measurement._closed
+            logging.getLogger("gpuprobe").info(
+                "%s: %s", getattr(function, "__name__", function), measurement
+            )
+
+        def measured(*args: Any, **kwargs: Any) -> Any:
+            measurement = Measurement(*self._options, self._metrics)
+            try:
+                with measurement:
+                    return function(*args, **kwargs)
+            finally:
+                publish(measurement)
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            measurement = Measurement(*self._options, self._metrics)
+            try:
+                with measurement:
+                    return await function(*args, **kwargs)  # type: ignore[misc]
+            finally:
+                publish(measurement)
+
+        wrapper: Any = awaited if inspect.iscoroutinefunction(function) else measured
+        return functools.wraps(function)(wrapper)
+
+
+def measure(
+    devices: Devices = None,
+    interval: float | Mapping[str, float] | None = None,
+    *,
+    sampler: Sampler | None = None,
+    synchronize: bool = False,
+    metrics: Iterable[str] | str | None = None,
+) -> Measurement:
+    """Measure memory, energy, power and utilisation over a `with` block or a function's calls.
+
+    Given a running `sampler`, it starts no thread and is cheap enough for every training step. With
+    `synchronize`, it waits for torch's CUDA work at both ends, if torch has started CUDA. Any
+    further `metrics` are summed up by `mean`, `peak` and `change`.
+    """
+    more: tuple[str, ...] = ()
+    if metrics is not None and (names := [metrics] if isinstance(metrics, str) else [*metrics]):
+        more = choose_metrics(names)
+    if callable(devices):
+        raise TypeError("As a decorator, measure needs its brackets: @gpuprobe.measure()")
+    if sampler is not None:
+        if not isinstance(sampler, Sampler):
+            raise TypeError(f"`sampler` is a gpuprobe.Sampler, not {sampler!r}.")
+        if interval is not None:
+            raise ValueError("The sampler has its own interval. Leave out one of the two.")
+        if more and (absent := [name for name in more if name not in sampler.metrics]):
+            raise ValueError(f"The sampler does not read {absent[0]}. Add it to its metrics.")
+    if hasattr(devices, "__next__"):  # A decorator needs them at every call.
+        devices = list(devices)  # type: ignore[arg-type]
+    return Measurement(devices, interval, sampler, synchronize, more)
+
+
+def _synchronize(selection: Selection) -> None:
+    if (current := started_torch_device()) is None:
+        return
+    cuda = sys.modules["torch.cuda"]
+    for ordinal in selection.columns:
+        # On a GPU that torch has not used, this would make a context and take memory.
+        if ordinal == current or cuda.memory_reserved(ordinal):
+            cuda.synchronize(ordinal)

@@ -1,0 +1,235 @@
+"""Polling on native threads, which a busy Python cannot slow down."""
+
+from __future__ import annotations
+
+import atexit
+import time
+from _thread import allocate_lock
+from _weakrefset import WeakSet  # Lighter than weakref.
+
+from .. import _core
+from .._catalog import METRICS, choose_intervals, choose_metrics
+from .._devices.selection import PerDevice, select
+from .._quantities import check_seconds
+from ..errors import SILENT, DriverTimeoutError, GpuProbeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from .._devices.lookup import DeviceLike, Devices
+
+_LARGEST_RING = 4 << 30
+_OWNER = "start()"  # Holds a sampler, as each open window does.
+_RUNS_ONCE = "A Sampler runs once, in the process that made it. Make a new one."
+
+
+class History(dict[str, "NDArray[np.float64]"]):
+    """`"time"`, on the clock of time.monotonic(), and each metric shaped (samples, devices).
+
+    `lost` counts the samples that were overwritten since the last read, and so were never read.
+    """
+
+    lost: int
+
+
+class Cursor:
+    """One reader's place in a sampler's history. Get one from `Sampler.cursor`."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._place = _core.Cursor()
+
+    def read(self) -> History:
+        """What has come since this cursor's last read. Other readers do not affect it."""
+        return self._sampler._copy(self._place, True)
+
+
+class SamplerStats:
+    """How a sampler is faring."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        counters = sampler._native.counters()
+        self.samples, self.missed_ticks = counters.samples, counters.missed_ticks
+        self.age, self.stale = counters.age, counters.stale
+        self.overwritten = max(0, self.samples - sampler.capacity)
+        self.errors = PerDevice(sampler._selection, (each.failures for each in counters.devices))
+        last = (
+            _core.make_error(each.last_status, "take a sample", gpu) if each.last_status else None
+            for each, gpu in zip(counters.devices, sampler.devices, strict=True)
+        )
+        self.last_error = PerDevice(sampler._selection, last)
+
+    def __repr__(self) -> str:
+        return f"SamplerStats({', '.join(f'{key}={value!r}' for key, value in vars(self).items())})"
+
+
+class Sampler(_core.Latest):
+    """Reads `metrics` (by default gpuprobe.METRICS) of `devices` (the visible ones) into a ring.
+
+    `interval` is in seconds: one number, or a dict by metric. The ring keeps the last `capacity`
+    samples. Use it as a context manager, or call `start` and `stop`.
+    """
+
+    def __init__(
+        self,
+        metrics: Iterable[str] | str | None = None,
+        interval: float | Mapping[str, float] | None = None,
+        *,
+        devices: Devices = None,
+        capacity: int = 10_000,
+    ) -> None:
+        self.metrics = METRICS if metrics is None else choose_metrics(metrics)
+        self.intervals = choose_intervals(interval, self.metrics)
+        self._selection = selection = select(devices)
+        self.devices = selection.devices
+        self._width = 1 + len(self.metrics) * len(self.devices)
+        most = _LARGEST_RING // (8 * self._width)
+        if isinstance(capacity, bool) or not (
+            hasattr(capacity, "__index__") and 1 <= capacity <= most
+        ):
+            raise ValueError(
+                f"The capacity is a whole number of samples from 1 to {most}, which would take "
+                f"{_LARGEST_RING >> 30} GiB: not {capacity!r}."
+            )
+        self.capacity = int(capacity)
+
+        intervals = [*self.intervals.values()]
+        self._native = _core.Sampler(self.devices, self.metrics, intervals, self.capacity)
+        self._rows = {name: row * len(self.devices) for row, name in enumerate(self.metrics)}
+        self._place = _core.Cursor()
+        self._lock = allocate_lock()  # Held to start or stop the threads, with `_holders`.
+        self._holders: set[object] = set()
+        self._has_started = self._is_spent = False
+        columns = dict(selection.columns) if selection.is_numbered else {}
+        super().__init__(self._native, dict(self._rows), columns)
+
+    @property
+    def running(self) -> bool:
+        """False before `start`, after `stop`, and in a forked child."""
+        return bool(self._holders) and self._native.is_running()
+
+    def start(self, timeout: float = 5) -> Sampler:
+        """Start, and wait for the first sample. After `timeout` seconds the data is just stale."""
+        timeout = check_seconds("timeout", timeout)
+        if self._is_spent or _OWNER in self._holders:
+            raise GpuProbeError(_RUNS_ONCE)
+        self._hold(_OWNER, timeout)
+        return self
+
+    def stop(self, timeout: float = 1) -> None:
+        """Stop, or, if windows are open on it, stop with the last of them. The data is kept.
+
+        A call that is stuck in the driver is left behind after at most `timeout` seconds.
+        """
+        timeout = check_seconds("timeout", timeout)
+        self._is_spent = True
+        self._release(_OWNER, timeout)
+
+    def history(self, *, new: bool = False) -> History:
+        """A copy of the ring, oldest first; with `new`, only what has come since the last read."""
+        return self._copy(self._place, bool(new))
+
+    def cursor(self) -> Cursor:
+        """A place of its own in the history, for each of several readers."""
+        return Cursor(self)
+
+    def stats(self) -> SamplerStats:
+        """`samples`, `missed_ticks`, `overwritten`, `errors`, `last_error`, `age` and `stale`."""
+        return SamplerStats(self)
+
+    def __enter__(self) -> Sampler:
+        return self if _OWNER in self._holders and self.running else self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _hold(self, holder: object, timeout: float = 5) -> None:
+        """It runs for as long as anybody holds it."""
+        if self._native.is_inherited():
+            raise GpuProbeError(_RUNS_ONCE)
+        with self._lock:
+            if self._holders:
+                return self._holders.add(holder)
+            if self._has_started:  # An earlier window may not have waited for the end.
+                self._native.wait_until_ended(2)
+            if self._is_spent or not self._native.start():
+                raise GpuProbeError(_RUNS_ONCE)
+            self._has_started = True
+            _started.add(self)
+            try:
+                self._native.wait_until_running(timeout)
+            except BaseException:
+                self._native.request_stop(False)
+                raise
+            return self._holders.add(holder)
+
+    def _release(self, holder: object, timeout: float, sample_first: bool = False) -> None:
+        if self._native.is_inherited():
+            return
+        with self._lock:
+            was_held = holder in self._holders
+            self._holders.discard(holder)
+            if was_held and not self._holders:
+                self._native.request_stop(sample_first)
+                self._native.wait_until_ended(timeout)
+
+    def _copy(self, place: _core.Cursor, only_new: bool) -> History:
+        import numpy as np
+
+        rows = place.advance(self._native, only_new)
+        table = np.empty((rows.end - rows.first, self._width))
+        spoilt = self._native.copy_rows(rows.first, len(table), table)
+        history = History(time=table[spoilt:, 0])
+        for name, cell in self._rows.items():
+            history[name] = table[spoilt:, 1 + cell : 1 + cell + len(self.devices)]
+        history.lost = max(0, rows.first + spoilt - rows.unread)
+        return history
+
+    def _latest(self, metric: str, device: DeviceLike = 0, max_age: float | None = None) -> float:
+        """For `latest`, when its arguments or its outcome are not the usual ones."""
+        if metric not in self._rows:
+            raise ValueError(f"{metric!r} is not sampled. Choose from: {', '.join(self.metrics)}.")
+        if not self._has_started:
+            raise GpuProbeError("This Sampler has not started. Call start(), or use it in `with`.")
+        if self._native.is_inherited():
+            raise GpuProbeError(
+                "This Sampler was made before a fork, and does not run in the child, so its values "
+                "are frozen. Make a new one here."
+            )
+        column = self._selection.column(device)
+        if max_age is None:
+            return self._native.value(self._rows[metric] + column)
+
+        cell, gpu = self._native.cell(self._rows[metric] + column), self.devices[column]
+        if cell.status:
+            raise _core.make_error(cell.status, f"read {metric}", gpu)
+        if cell.age <= max_age:
+            return cell.value
+        if not self.running:
+            cause = "The sampler has stopped."
+        elif self._native.counters().devices[column].last_status == SILENT:
+            cause = "The driver is not answering."
+        else:
+            cause = f"It is due every {self.intervals[metric]:g} s, and the driver may be late."
+        raise DriverTimeoutError(
+            f"The last {metric} of {gpu} is {cell.age:.3f} s old, and max_age is {max_age:g}. "
+            + cause
+        )
+
+
+_started: WeakSet[Sampler] = WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread should not be inside the driver while the process takes that apart."""
+    natives = [sampler._native for sampler in list(_started)]
+    for native in natives:
+        native.request_stop(False)
+    end = time.monotonic() + 1
+    for native in natives:
+        native.wait_until_ended(end - time.monotonic())

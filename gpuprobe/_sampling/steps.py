@@ -1,0 +1,61 @@
+"""Work that waits, written once for threads and for asyncio.
+
+It is a generator that yields what it would wait for: a batch of the workers' jobs, or None to
+sleep, and for how many seconds at most. `run` does the waiting here, and gpuprobe.aio on a loop.
+"""
+
+from __future__ import annotations
+
+import time
+
+from .. import _core
+from .._catalog import plan_for
+from .._devices.deadline import NotYet
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Generator
+    from typing import TypeAlias, TypeVar
+
+    from .._devices.device import Device
+
+    T = TypeVar("T")
+    Steps: TypeAlias = Generator[tuple[_core._Batch | None, float], None, T]
+
+
+def run(steps: Steps[T]) -> T:
+    try:
+        while True:
+            batch, seconds = next(steps)
+            if batch is None:
+                time.sleep(seconds)
+                continue
+            try:
+                batch.wait(seconds)
+            finally:
+                batch.withdraw()
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
+def finding(find: Callable[[], T]) -> Steps[T]:
+    """Listing the GPUs is rare, so a caller that may not block simply asks again."""
+    while True:
+        try:
+            return find()
+        except NotYet:
+            pass
+        yield None, 0.002
+
+
+def reading(gpu: Device, metrics: tuple[str, ...], seconds: float) -> Steps[list[float]]:
+    """The values, or the first one's error."""
+    readout = plan_for(metrics)[1].post((gpu,))
+    yield readout, seconds
+    values = memoryview(bytearray(8 * len(metrics))).cast("d")
+    notes = readout.collect(values)
+    for name, status in zip(metrics, notes.statuses if notes else (), strict=False):
+        if status:
+            raise _core.make_error(status, f"read {name}", gpu)
+    return list(values)

@@ -1,0 +1,210 @@
+"""The results of a closed window. They are worked out when read, so that closing costs little."""
+
+from __future__ import annotations
+
+from .. import _core
+from .._catalog import CATALOG
+from .._devices.selection import PerDevice
+from ..errors import GpuProbeError, unknown_metric
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import TypeVar
+
+    from .._devices.device import Device
+    from .._devices.selection import Selection
+
+    T = TypeVar("T")
+
+NAN = float("nan")
+
+# What every window samples, and what it reads afresh at its two ends.
+METRICS: tuple[str, ...] = ("memory_used", "gpu_util", "power", "energy")
+ENDS: tuple[str, ...] = ("memory_used", "energy")
+
+
+class Closed:
+    """What a window leaves. `metrics` are those that were asked for beyond METRICS."""
+
+    def __init__(
+        self,
+        results: Callable[[], list[_core._Results]],
+        selection: Selection,
+        intervals: Mapping[str, float],
+        metrics: tuple[str, ...],
+        seconds: float,
+    ) -> None:
+        self._fetch: Callable[[], list[_core._Results]] | None = results
+        self.selection, self.intervals = selection, intervals
+        self.metrics, self.seconds = metrics, seconds
+
+    @property
+    def results(self) -> list[_core._Results]:
+        """By device."""
+        if fetch := self._fetch:
+            self._results = fetch()
+            self._fetch = None
+        return self._results
+
+    def __getstate__(self) -> dict[str, object]:
+        results = self.results
+        return {**vars(self), "_results": results}
+
+    def mean(self, gpu: _core._Results, name: str) -> float:
+        if name not in gpu.tallies:
+            return NAN
+        tally, kind = gpu.tallies[name], CATALOG[name].kind
+        if kind == "counter":
+            return self.change(gpu, name) / self.seconds if self.seconds else NAN
+        if tally.seconds:
+            return tally.integral / tally.seconds
+        return min(tally.end, 1.0) if kind == "flags" else tally.end
+
+    def peak(self, gpu: _core._Results, name: str) -> float:
+        return gpu.tallies[name].peak if name in gpu.tallies else NAN
+
+    def change(self, gpu: _core._Results, name: str) -> float:
+        tally, kind = gpu.tallies[name], CATALOG[name].kind
+        change = tally.end - tally.start
+        if kind == "flags" and change == change:
+            return float(int(tally.end) & ~int(tally.start))
+        return NAN if kind == "counter" and change < 0 else change  # It was reset.
+
+    def energy(self, gpu: _core._Results) -> tuple[float, str]:
+        """Joules, and where they are from."""
+        # A counter that has not moved says nothing about the window. Nor does power that was read
+        # for only a part of it.
+        counted, power = self.change(gpu, "energy"), gpu.tallies.get("power")
+        has_power = power is not None and power.seconds > 0.9 * self.seconds
+        if counted > 0 and (self.seconds >= CATALOG["energy"].period or not has_power):
+            return counted, "counter"
+        return (self.mean(gpu, "power") * self.seconds, "power") if has_power else (NAN, "none")
+
+
+class Summary:
+    """Each result by device is NaN where the driver gave nothing."""
+
+    _closed: Closed | None = None
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self._ended().selection.devices
+
+    @property
+    def seconds(self) -> float:
+        return self._ended().seconds
+
+    def mean(self, metric: str) -> PerDevice[float]:
+        """A gauge's mean over time, a counter's rise per second, or flags' share of time set."""
+        return self._each(Closed.mean, self._measured(metric))
+
+    def peak(self, metric: str) -> PerDevice[float]:
+        """The highest value that was read; for flags, every bit that was seen."""
+        return self._each(Closed.peak, self._measured(metric))
+
+    def change(self, metric: str) -> PerDevice[float]:
+        """The value at the end less that at the start; for flags, the bits that came on."""
+        return self._each(Closed.change, self._measured(metric))
+
+    @property
+    def peak_memory(self) -> PerDevice[float]:
+        """Bytes in use on the whole GPU. It is sampled, and so a lower bound."""
+        return self.peak("memory_used")
+
+    @property
+    def memory_change(self) -> PerDevice[float]:
+        """Bytes in use at the end, less those at the start."""
+        return self.change("memory_used")
+
+    @property
+    def energy(self) -> PerDevice[float]:
+        """Joules."""
+        return self._each(lambda closed, gpu: closed.energy(gpu)[0])
+
+    @property
+    def energy_source(self) -> PerDevice[str]:
+        """`"counter"` for the driver's own, `"power"` for integrated power, or `"none"`."""
+        return self._each(lambda closed, gpu: closed.energy(gpu)[1])
+
+    @property
+    def mean_power(self) -> PerDevice[float]:
+        return self._each(Closed.mean, "power")
+
+    @property
+    def peak_power(self) -> PerDevice[float]:
+        return self._each(Closed.peak, "power")
+
+    @property
+    def mean_utilization(self) -> PerDevice[float]:
+        return self._each(Closed.mean, "gpu_util")
+
+    @property
+    def peak_utilization(self) -> PerDevice[float]:
+        return self._each(Closed.peak, "gpu_util")
+
+    @property
+    def too_short(self) -> tuple[str, ...]:
+        """The metrics whose sensor or sampling is slower than the window was long."""
+        closed = self._ended()
+
+        def needs(name: str) -> float:
+            metric = CATALOG[name]
+            if metric.kind == "counter":  # Its two ends are all that it takes.
+                return metric.period
+            # What is read only at the ends can have done anything in between.
+            unsampled = float("inf") if name in ENDS else 0
+            return max(metric.period, closed.intervals.get(name, unsampled))
+
+        names = dict.fromkeys(METRICS + closed.metrics)
+        return tuple(name for name in names if closed.seconds < needs(name))
+
+    @property
+    def stale(self) -> bool:
+        """Whether some device stopped answering for a while, as when the driver hangs."""
+        return any(gpu.was_silent for gpu in self._ended().results)
+
+    @property
+    def errors(self) -> PerDevice[GpuProbeError | None]:
+        """None, or why the device's results are partial. `.since` is seconds into the window."""
+        closed = self._ended()
+        return PerDevice(closed.selection, map(_error, closed.results, self.devices))
+
+    def __str__(self) -> str:
+        from .printing import describe  # Only on request, which keeps the import quick.
+
+        return describe(self) if self._closed else "A measurement that has not ended"
+
+    __repr__ = __str__
+
+    def _ended(self) -> Closed:
+        if not self._closed:
+            raise GpuProbeError("A measurement has its results after its block. Read them there.")
+        return self._closed
+
+    def _measured(self, metric: str) -> str:
+        measured = self._ended().results[0].tallies
+        if metric not in CATALOG:
+            raise unknown_metric(metric, tuple(CATALOG))
+        if metric not in measured:
+            raise ValueError(
+                f"{metric} was not measured: pass metrics=[{metric!r}] to measure(). This window "
+                f"has {', '.join(measured)}."
+            )
+        return metric
+
+    def _each(self, read: Callable[..., T], *arguments: str) -> PerDevice[T]:
+        closed = self._ended()
+        values = (read(closed, gpu, *arguments) for gpu in closed.results)
+        return PerDevice(closed.selection, values)
+
+
+def _error(results: _core._Results, gpu: Device) -> GpuProbeError | None:
+    if not results.status:
+        return None
+    cause = _core.make_error(results.status, "take a sample", gpu)
+    is_dated = results.since == results.since
+    when = f" from {results.since:.1f} s into the window" if is_dated else ""
+    error = type(cause)(f"The results are partial{when}. {cause}", cause.code)
+    error.since = results.since
+    return error

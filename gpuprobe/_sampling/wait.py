@@ -1,0 +1,129 @@
+"""Waiting until a GPU has room."""
+
+from __future__ import annotations
+
+import time
+
+from .. import _core
+from .._catalog import choose_intervals
+from .._devices.deadline import ENDLESS, Deadline
+from .._devices.lookup import find_device
+from .._quantities import check_seconds, format_size, parse_size
+from ..errors import DriverTimeoutError, WaitTimeoutError
+from .steps import finding, reading, run
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._devices.device import Device
+    from .._devices.lookup import DeviceLike
+    from .steps import Steps
+
+_MEMORY = ("memory_free", "memory_used", "memory_total")
+_MOST_HOLDERS = 10
+_LAST_WORD = 0.2  # Seconds past the timeout, for the last read and for naming the holders.
+
+
+class _SilentWaitError(WaitTimeoutError, DriverTimeoutError):
+    """The time ran out, and the reason is that the driver does not answer."""
+
+
+def wait_for_memory(
+    device: DeviceLike,
+    free: float | str,
+    timeout: float | None = None,
+    *,
+    stable_for: float = 0,
+    interval: float = 0.02,
+) -> int:
+    """Wait until `free` bytes (or "40GiB") have been free for `stable_for` seconds.
+
+    Returns the bytes that are free. After `timeout` seconds it raises a TimeoutError that names the
+    processes on the device. It reserves nothing: another process may take the memory first.
+    """
+    try:
+        return run(waiting_for_memory(device, free, timeout, stable_for, interval, may_block=True))
+    finally:
+        _core.dismiss_idle_threads()  # Python warns of a fork beside a thread.
+
+
+def waiting_for_memory(
+    device: DeviceLike,
+    free: float | str,
+    timeout: float | None,
+    stable_for: float,
+    interval: float,
+    *,
+    may_block: bool,
+) -> Steps[int]:
+    wanted, stable_for = parse_size(free), check_seconds("stable_for", stable_for)
+    interval = choose_intervals(interval, _MEMORY)[_MEMORY[0]]
+    timeout = ENDLESS if timeout is None else check_seconds("timeout", timeout)
+    if stable_for and stable_for >= timeout:
+        raise ValueError(
+            f"The memory cannot stay free for {stable_for} s in {timeout} s. Raise the timeout."
+        )
+    deadline = Deadline(timeout)
+    # Even a timeout of 0 gets one look.
+    first_look = Deadline(max(timeout, _core.PATIENCE), may_block=may_block)
+    try:
+        gpu = yield from finding(lambda: find_device(device, first_look))
+    except DriverTimeoutError as error:
+        raise _SilentWaitError(str(error)) from None
+
+    enough_since, looked_at = None, 0.0
+    while True:
+        asked_at, silence = time.monotonic(), None
+        try:
+            available, used, total = yield from reading(
+                gpu, _MEMORY, max(deadline.left(), _LAST_WORD) if looked_at else first_look.left()
+            )
+        except DriverTimeoutError as error:
+            enough_since, silence = None, error
+        else:
+            _check_possible(gpu, wanted, min(total, available + used))
+            now = time.monotonic()
+            if available < wanted:
+                enough_since = None
+            elif enough_since is None or now - looked_at > interval + _core.PATIENCE:
+                enough_since = now  # Nobody saw what happened in a gap.
+            if enough_since and now - enough_since >= stable_for:
+                return int(available)
+        looked_at = time.monotonic() if silence is None else asked_at
+        if not deadline.left():
+            break
+        yield None, min(deadline.left(), interval)
+
+    lasting = f" for {stable_for:g} s" if stable_for else ""
+    missed = f"{format_size(wanted)} did not come free{lasting} on {gpu} within {timeout:g} s."
+    if silence:
+        raise _SilentWaitError(f"{missed} {silence}")
+    holders = yield from _holders(gpu)
+    raise WaitTimeoutError(f"{missed} {format_size(available)} is free{holders}")
+
+
+def _check_possible(gpu: Device, wanted: int, most: float) -> None:
+    if wanted > most:
+        raise ValueError(
+            f"{format_size(wanted)} can never be free on {gpu}, which has {format_size(most)} "
+            f"({most:.0f} bytes) to give. Ask for less."
+        )
+
+
+def _holders(gpu: Device) -> Steps[str]:
+    from .._devices.processes import process_name
+
+    inspection = _core.Inspection((gpu,), (), facts=False, processes=True)
+    yield inspection, _LAST_WORD
+    listed = inspection.details(0).processes
+    if listed.status:
+        return f". {_core.make_error(listed.status, 'list the processes', gpu)}"
+    if not listed.value:
+        return ", and the driver lists no process: the holder may be in another container."
+    processes = sorted(listed.value, key=lambda process: -(process.used_memory or 0))
+    text = ". These hold memory:"
+    for process in processes[:_MOST_HOLDERS]:
+        name, used = process_name(process.pid, process.command), process.used_memory
+        size = "size unknown" if used is None else format_size(used)
+        text += f"\n  pid {process.pid}{f' ({name!r})' if name else ''}: {size}"
+    others = len(processes) - _MOST_HOLDERS
+    return text + (f"\n  and {others} more" if others > 0 else "")

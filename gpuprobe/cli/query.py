@@ -1,0 +1,87 @@
+"""`gpuprobe query`: any facts and metrics as CSV, for scripts."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import json
+import sys
+from typing import Any
+
+from .. import CATALOG
+from .._devices.device import known_uuid
+from .._devices.lookup import choose_devices
+from .._devices.topology import current_view, inventory
+from ..errors import DeviceNotFoundError, unknown_metric
+from ._options import Commands, add_devices_option, add_driver_options, add_json_option, deadline_of
+from ._report import FACTS, Report
+from ._text import csv_number, csv_text, plain
+
+_FACTS = ("cuda_ordinal", *FACTS, "unified_memory", "driver", "cuda")
+_FIELDS = (*CATALOG, *_FACTS)
+# The size of each, and its decimals. nvidia-smi's MiB are whole, and shell arithmetic needs that.
+_UNITS = {"bytes": (1, None), "MiB": (2**20, None), "GiB": (2**30, 3)}
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "query",
+        help="print facts and metrics as CSV",
+        description="Print a row of CSV for each device. A cell with no value is empty.",
+        epilog=f"The fields are the names in `gpuprobe metrics`, and: {', '.join(_FACTS)}.",
+    )
+    parser.add_argument("fields", metavar="FIELDS", help="with commas, such as uuid,memory_used")
+    add_devices_option(parser)
+    parser.add_argument("--no-header", action="store_true", help="print only the rows")
+    add_json_option(parser, "print a list with an object for each device")
+    parser.add_argument("--units", choices=_UNITS, default="bytes", help="for sizes of memory")
+    add_driver_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    fields = [name.strip() for name in options.fields.split(",")]
+    for name in fields:
+        if name not in _FIELDS:
+            raise unknown_metric(name, _FIELDS, "field")
+    deadline = deadline_of(options)
+    devices = choose_devices(options.devices, deadline)
+    if not devices:
+        raise DeviceNotFoundError(f"There is no device to read. {current_view(deadline)}")
+    visible = current_view(deadline).devices if "cuda_ordinal" in fields else ()
+    metrics = [name for name in fields if name in CATALOG]
+    metrics += ["memory_total"] * ("unified_memory" in fields)
+    machine = inventory(deadline, [known_uuid(gpu) or "" for gpu in devices])
+    report = Report(machine, devices, metrics, deadline, processes=False)
+
+    rows = []
+    for row in report.rows:
+        ordinal = visible.index(row.device) if row.device in visible else None
+        values = {**row.values, **report.versions, "cuda_ordinal": ordinal}
+        rows.append({name: _in_units(name, values[name], options.units) for name in fields})
+        if problem := row.problem(fields):
+            print(f"gpuprobe: {plain(str(problem))}", file=sys.stderr)
+    if options.json:
+        print(json.dumps(rows, indent=2))
+        return 0
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if not options.no_header:
+        writer.writerow(fields)
+    for values in rows:
+        cells = [_cell(values[name]) for name in fields]
+        # The csv module would put quotes round a lone empty cell, and `[ -z ]` would not see it.
+        writer.writerow(cells if cells != [""] else [])
+    return 0
+
+
+def _in_units(name: str, value: Any, units: str) -> Any:
+    if value is None or name not in CATALOG or CATALOG[name].unit != "bytes":
+        return value
+    size, decimals = _UNITS[units]
+    return round(value / size, decimals)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ".".join(map(str, value))
+    return csv_number(value) if isinstance(value, int | float) else csv_text(value)

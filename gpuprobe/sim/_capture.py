@@ -1,0 +1,104 @@
+"""Reads the JSON of `gpuprobe capture`. docs/simulator.md documents it as a stored format."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from . import _state
+from ._devices import SimulatedDevice, SimulatedGpu, check_amount
+from ._faults import Failing, error_code
+from ._functions import FUNCTIONS
+from .nodes import Card, GpuSpec, Node, ProcessSpec, SliceSpec
+
+FORMAT = "gpuprobe-capture"
+VERSION = 1
+NO_ANSWER = "no answer"  # In place of an error's code.
+
+_HOSTS = ("memory_total", "memory_used", "memory_free")
+
+
+def parse(text: str, name: str) -> Node:
+    try:
+        capture = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its JSON is broken: {error}.") from None
+    if capture.get("format") != FORMAT:
+        raise ValueError("it is JSON, but no capture. Make one with `gpuprobe capture -o FILE`.")
+    if capture.get("version") != VERSION:
+        raise ValueError(
+            f"it is a capture of version {capture.get('version')!r:.20}, and this gpuprobe reads "
+            f"version {VERSION}. Upgrade gpuprobe."
+        )
+    try:
+        return Node(
+            [_gpu(gpu) for gpu in capture["gpus"]],
+            capture["driver"] or Node.driver,
+            f"the machine in {name}",
+            int(capture["cuda"] or 0) or None,
+            [function for function in FUNCTIONS if capture["symbols"].get(function) is False],
+            {
+                function: check_amount(f"The latency of {function}", seconds)
+                for function, seconds in sorted(capture["latencies"].items())
+                if function in FUNCTIONS
+            },
+        )
+    except (KeyError, TypeError, AttributeError, OverflowError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"the capture is damaged ({problem}). Make it again.") from None
+
+
+def _value(entry: Any) -> Any:
+    """None where the capture has an error in its place."""
+    return None if isinstance(entry, dict) else entry
+
+
+def _readings(device: dict[str, Any], kind: type) -> dict[str, Any]:
+    """A later release's metrics are passed over, and so are the host's memory figures."""
+    settable = {name for owner in kind.__mro__ for name in vars(owner)}
+    readings: dict[str, Any] = {}
+    for name, entry in device["metrics"].items():
+        if name not in settable or (device["unified_memory"] and name in _HOSTS):
+            continue
+        if not isinstance(entry, dict):
+            readings[name] = check_amount(name, entry)
+        elif entry["error"] != NO_ANSWER:
+            readings[name] = Failing(error_code(entry["error"]))
+    return readings
+
+
+def _processes(device: dict[str, Any]) -> list[ProcessSpec]:
+    return [
+        ProcessSpec(
+            int(each["pid"]), None if each["used_memory"] is None else int(each["used_memory"])
+        )
+        for each in _value(device["processes"]) or ()
+    ]
+
+
+def _gpu(gpu: dict[str, Any]) -> GpuSpec:
+    slices = [
+        SliceSpec(
+            int(part["gpu_instance"]),
+            int(part["compute_instance"]),
+            _value(part["metrics"].get("memory_total")) or 0,
+            readings=_readings(part, SimulatedDevice),
+            processes=_processes(part),
+            is_measured=True,
+        )
+        for part in gpu["slices"] or ()
+    ]
+    in_slices = {process.pid for part in slices for process in part.processes}
+    major, minor = map(int, _value(gpu["compute_capability"]) or (0, 0))
+    memory = None if gpu["unified_memory"] else _value(gpu["metrics"].get("memory_total"))
+    name = str(gpu["name"] or "NVIDIA GPU")
+    fault = gpu["error"]
+    return GpuSpec(
+        Card(name, memory, (major, minor) if major else None, 0, 10 * major + minor),
+        slices=None if gpu["slices"] is None else slices,
+        pci_bus_id=str(_value(gpu["pci_bus_id"]) or ""),
+        readings=_readings(gpu, SimulatedGpu),
+        processes=[process for process in _processes(gpu) if process.pid not in in_slices],
+        is_measured=True,
+        fault=_state.HANG if fault == NO_ANSWER else error_code(fault) if fault else 0,
+    )

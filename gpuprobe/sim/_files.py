@@ -1,0 +1,65 @@
+"""Opens a file that describes a machine, however it was saved, and tells which kind it is."""
+
+from __future__ import annotations
+
+import codecs
+import os
+
+from ..errors import GpuProbeError
+from . import _capture, _dump, _state
+from .nodes import Node
+
+_LARGEST = 50_000_000
+_HOW = "Make one with `nvidia-smi -q -x > dump.xml` or `gpuprobe capture -o machine.json`."
+
+
+class UnreadableMachine(GpuProbeError, ValueError):
+    """The file does not describe a machine."""
+
+
+def load(path: str | os.PathLike[str]) -> Node:
+    name = os.path.basename(path)
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(_LARGEST + 1)
+        node = _parse(raw, name)
+        if len(node.gpus) > _state.MOST_GPUS:
+            raise ValueError(f"it has {len(node.gpus)} GPUs, and {_state.MOST_GPUS} would fit.")
+    except OSError as error:
+        raise UnreadableMachine(f"Cannot load {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise UnreadableMachine(f"Cannot load {path}: {error}") from None
+    return node
+
+
+def _parse(raw: bytes, name: str) -> Node:
+    if len(raw) > _LARGEST:
+        raise ValueError(f"it is over 50 MB, far too large for one machine. {_HOW}")
+    text = _decode(raw)
+    if text.lstrip().startswith("{"):
+        return _capture.parse(text, name)
+    if f"<{_dump.ROOT}" in text:
+        return _dump.parse(text, name)
+    if not text.strip():
+        found = "it is empty"
+    elif raw.startswith((b"\x1f\x8b", b"PK\3\4")):
+        found = "it is compressed, so unpack it first"
+    elif "NVIDIA-SMI has failed" in text or "Failed to initialize NVML" in text:
+        found = "it holds nvidia-smi's error message, and no machine"
+    elif "NVSMI LOG" in text or "NVIDIA-SMI" in text:
+        found = "it is nvidia-smi's text, and only its XML (-x) can be loaded"
+    else:
+        found = f"it is neither nvidia-smi's XML, which has <{_dump.ROOT}>, nor a capture"
+    raise ValueError(f"{found}. {_HOW}")
+
+
+def _decode(raw: bytes) -> str:
+    """PowerShell redirects as UTF-16, and cmd.exe in the system's code page."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", "replace")
+    if raw[:64].count(0) >= 16:
+        return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le", "replace")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", "replace")

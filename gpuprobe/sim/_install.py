@@ -1,0 +1,170 @@
+"""Writes a description of a machine into a simulation's state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import _libraries, _sensors, _state
+from ._devices import SimulatedDevice, SimulatedGpu, encode, made_up_uuid
+from ._faults import Failing
+from .nodes import MIB, GpuSpec, Node, SliceSpec
+
+MARK = " (simulated)"
+
+_CUDA_BY_DRIVER = {0: 11000, 470: 11040, 525: 12000, 535: 12020, 570: 12080, 580: 13000}
+_FIRST_PID = 5_000_000  # Above Linux's highest, so that no client finds a real process.
+_FIRST_BUS = 0x18
+_MEMORY = ("memory_total", "memory_reserved", "memory_used", "memory_free")
+_NOT_SUPPORTED = Failing(3)
+
+
+def install(raw: _state.Node, node: Node) -> None:
+    version = _libraries.parse_version(node.driver)
+    raw.driver_version = encode(node.driver)
+    usual_cuda = max(cuda for first, cuda in _CUDA_BY_DRIVER.items() if first <= version[0])
+    raw.cuda_version = node.cuda_version or usual_cuda
+    raw.writes_wide_records = (535, 43) <= version < (535, 98)
+    raw.gpu_count = len(node.gpus)
+    _sensors.connect(raw)
+    for index, spec in enumerate(node.gpus):
+        _install_gpu(SimulatedGpu(raw, index), index, spec, version[0])
+
+
+def _install_gpu(gpu: SimulatedGpu, index: int, spec: GpuSpec, driver: int) -> None:
+    card, raw = spec.card, gpu._gpu
+    raw.minor = index if spec.minor is None else spec.minor
+    raw.capability_major, raw.capability_minor = card.compute_capability or (-1, -1)
+    raw.speed = card.speed
+    bus_id = f"00000000:{_FIRST_BUS + index:02X}:00.0"
+    raw.bus_id = encode(bus_id if spec.pci_bus_id is None else spec.pci_bus_id)
+    raw.pci_device_id = spec.pci_device_id
+    raw.whole.memory_total = card.memory or -1
+    gpu.uuid = spec.uuid or made_up_uuid("GPU", card.name, index)
+    gpu.name = _cut(card.name.removesuffix(MARK), len(MARK)) + MARK
+
+    if spec.is_measured:
+        install_slices(gpu, spec.slices)
+    else:
+        _make_up_readings(gpu, index, spec, driver)
+        raw.is_made_up = True
+        gpu.partition(spec.slices)
+        if spec.load and "memory_used" not in spec.readings and "memory_free" not in spec.readings:
+            size = gpu.memory_used - (index + 1) * MIB
+            gpu._list_process(_FIRST_PID + index, size, "python", _state.COMPUTE, size, False)
+    _fill(gpu, spec)
+
+    if spec.fault == _state.HANG:
+        gpu.hang()
+    elif spec.fault == 15:
+        gpu.lost = True
+    elif spec.fault:
+        gpu.fail(None, spec.fault)
+
+
+def install_slices(gpu: SimulatedGpu, slices: Sequence[SliceSpec] | None) -> None:
+    if len(slices or ()) > _state.MOST_SLICES:
+        raise ValueError(f"A GPU has at most {_state.MOST_SLICES} MIG slices.")
+    parts = [_state.Part() for _ in range(_state.MOST_SLICES)]
+    for part, spec in zip(parts, slices or (), strict=False):
+        instances = spec.gpu_instance, spec.compute_instance
+        part.gpu_instance, part.compute_instance = instances
+        part.uuid = encode(spec.uuid or made_up_uuid("MIG", gpu.uuid, *instances))
+        profile = f" MIG {math.ceil(spec.memory / 2**30)}gb"
+        part.name = encode(_cut(gpu.name, len(profile)) + profile)
+        part.memory_total = spec.memory
+    gpu._gpu.slices[:] = parts
+    gpu._gpu.mig_enabled = slices is not None
+    for device, spec in zip(gpu.slices, slices or (), strict=True):
+        if not spec.is_measured and gpu.sm_active is not None:
+            for name in filter(_sensors.is_on_slices, _sensors.SENSORS):
+                setattr(device, name, 0)
+        _fill(device, spec)
+
+
+def _cut(name: str, spare: int) -> str:
+    return name.encode()[: _state.TEXT_SIZE - 1 - spare].decode(errors="ignore")
+
+
+def _fill(device: SimulatedDevice, spec: GpuSpec | SliceSpec) -> None:
+    readings = dict(spec.readings)
+    if spec.is_measured:
+        _copy_memory(device, {name: readings.pop(name, None) for name in _MEMORY})
+    # In the tables' order, in which a reading comes before those that follow it.
+    order = [*_MEMORY, *_sensors.SENSORS]
+    for name in sorted(readings, key=lambda name: order.index(name) if name in order else -1):
+        setattr(device, name, readings[name])
+    for process in spec.processes:
+        size = process.used_memory
+        command = process.name.encode()[: _state.COMMAND_SIZE - 1]
+        device._list_process(process.pid, size, command, process.lists, size or 0, False)
+    if spec.is_measured:
+        device._part.memory_unexplained = 0
+
+
+def _copy_memory(device: SimulatedDevice, figures: Mapping[str, Any]) -> None:
+    """Any two of total, used and free are enough."""
+    part, errors = device._part, [each for each in figures.values() if isinstance(each, Failing)]
+    known: list[Any] = [None if figures[name] in errors else figures[name] for name in _MEMORY]
+    total, reserved, used, free = known
+    device.memory_reserved = reserved or 0
+    part.lacks_reserved = reserved is None
+    if [total, used, free].count(None) > 1:
+        part.memory_total = round(total or 0)
+        part.memory_status = (errors or [_NOT_SUPPORTED])[0].code
+        return
+    device.memory_total = used + free + device.memory_reserved if total is None else total
+    room = device.memory_total - device.memory_reserved
+    device.memory_used = max(0, room - free) if used is None else used
+    part.memory_slack = 0 if free is None else round(free) - (room - device.memory_used)
+
+
+def _make_up_readings(gpu: SimulatedGpu, index: int, spec: GpuSpec, driver: int) -> None:
+    """Plausible for the card and the driver. No two GPUs read alike, so a wrong one is noticed."""
+    card, load = spec.card, spec.load
+    major, minor = card.compute_capability or (0, 0)
+    is_in_datacentre = not card.has_fan and card.memory is not None
+    watts = card.power_limit * (0.1 + 0.85 * load) + index
+    clock = 1410 if load else 345
+    temperature = 30 + round(45 * load) + index % 8
+    generation = {8: 4}.get(major, 5 if major > 8 else 3)
+    # Each group, and whether this GPU has it.
+    groups: list[tuple[bool, str, float]] = [
+        (True, "gpu_util", round(100 * load)),
+        (True, "memory_util", round(60 * load)),
+        (True, "encoder_util decoder_util pcie_replays power_throttle_time", 0),
+        (True, "power", watts),
+        (driver >= 530, "power_instant", watts),
+        (driver >= 530 and (major, minor) > (8, 0), "power_average", watts),
+        (major >= 7, "energy", 0),
+        (True, "power_limit power_limit_requested power_limit_default", card.power_limit),
+        (True, "temperature", temperature),
+        (is_in_datacentre and minor == 0, "memory_temperature", temperature + 6),
+        (card.has_fan, "fan_speed", 30),
+        (True, "pstate", 0 if load else 8),
+        (True, "sm_clock graphics_clock video_clock", clock),
+        (True, "sm_clock_max graphics_clock_max video_clock_max", 1410),
+        (True, "memory_clock memory_clock_max", 1593),
+        (True, "clock_reasons", 0 if load else 1),
+        (driver >= 570, "thermal_throttle_time power_brake_time recovery_action", 0),
+        (True, "pcie_generation pcie_generation_max", generation),
+        (True, "pcie_width pcie_width_max", 16),
+        (True, "pcie_tx", (round(400 * load) + index) * MIB),
+        (True, "pcie_rx", (round(2000 * load) + index) * MIB),
+        (is_in_datacentre, "ecc_corrected ecc_uncorrected", 0),
+        (is_in_datacentre and major >= 8, "remapped_corrected remapped_uncorrected", 0),
+        (is_in_datacentre and major >= 8, "remap_pending remap_failed", 0),
+        (is_in_datacentre and major < 8, "retirement_pending", 0),
+        (major >= 9, "graphics_active", round(100 * load)),
+        (major >= 9, "sm_active", round(90 * load)),
+        (major >= 9, "sm_occupancy", round(40 * load)),
+        (major >= 9, "tensor_active", round(50 * load)),
+        (major >= 9, "dram_active", round(30 * load)),
+        (major >= 9 and is_in_datacentre, "nvlink_rx nvlink_tx", round(20_000 * load) * MIB),
+    ]
+    for is_present, names, value in groups:
+        for name in names.split() if is_present else ():
+            setattr(gpu, name, value)
+    gpu._part.memory_reserved = 480 * MIB
+    gpu._part.memory_used = (round((card.memory or 0) * load / MIB * 0.95) + index + 1) * MIB
