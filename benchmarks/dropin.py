@@ -21,11 +21,12 @@ _OTHERS = [
     "GetHandleByIndex(0)",
     "GetComputeRunningProcesses(handle)",
 ]
-# pynvml hides the driver's failure in these.
+# pynvml hides the driver's failure in the first three, and has an undefined name in the last.
 _DELIBERATE = [
     "nvmlDeviceSetPowerManagementLimit_v2",
     "nvmlDeviceGetClockOffsets",
     "nvmlDeviceSetClockOffsets",
+    "nvmlVgpuInstanceGetAccountingPids",
 ]
 _NO_SLOWER = 1 / 1.1
 

@@ -36,6 +36,7 @@ _STATEMENTS = [
     "dropin.nvmlDeviceGetPowerUsage(handle)",
     "dropin.nvmlDeviceGetMemoryInfo(handle).free",
 ]
+_FIRST_USE = "gpuprobe; gpuprobe.get_free_memory_bytes(0)"
 _CHILD = """
 import sys, timeit, gpuprobe, gpuprobe.pynvml as dropin
 dropin.nvmlInit()
@@ -64,7 +65,7 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
             for code in 9 * _STATEMENTS:
                 for who, time in timers.items():
                     times[code][who].append(time(code))
-    for module in ("gpuprobe", "gpuprobe.pynvml"):
+    for module in ("gpuprobe", "gpuprobe.pynvml", _FIRST_USE):
         importers = {who: import_timer(module, environ) for who, environ in environs.items()}
         rounds = [{who: take() for who, take in importers.items()} for _ in range(3 * bench.rounds)]
         times[f"import {module}"] = {who: [each[who] for each in rounds] for who in environs}
@@ -72,7 +73,10 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
     for code, taken in times.items():
         figures = {who: statistics.median(each) for who, each in taken.items()}
         ratio = statistics.median(a / b for a, b in zip(*taken.values(), strict=True))
-        yield Result(code, figures).at_most(f"at most {_NOISE}x its time", ratio, _NOISE)
+        if code.endswith(_FIRST_USE):
+            yield Result(code, figures, notes="With the modules that the import puts off")
+        else:
+            yield Result(code, figures).at_most(f"at most {_NOISE}x its time", ratio, _NOISE)
 
 
 def _start(stack: ExitStack, environ: dict[str, str]) -> Callable[[str], float]:

@@ -4,28 +4,15 @@ An integer always means a CUDA ordinal, as in `torch.device("cuda", i)`. Units a
 joules, °C, MHz, percent and seconds. Fixed facts are attributes; readings are methods.
 """
 
+import sys
+
 from . import _find_core  # noqa: F401 (it must run first)
 
 # isort: split
-from . import _released  # noqa: F401 (old pickles need it)
-from ._catalog import CATALOG, METRICS, Metric
-from ._core import (
-    Clocks,
-    Memory,
-    Process,
-    Utilization,
-    device_id_to_physical_device_id,
-    get_device_uuid,
-    get_free_memory_bytes,
-)
+from ._core import Clocks, Memory, Process, Utilization
 from ._devices.device import Device
 from ._devices.lookup import device, device_count, devices, gpu_count, physical_devices
-from ._devices.selection import PerDevice
 from ._devices.session import nvml_context, shutdown
-from ._sampling.measure import Measurement, measure
-from ._sampling.sampler import Cursor, History, Sampler, SamplerStats
-from ._sampling.snapshot import Snapshot, snapshot
-from ._sampling.wait import wait_for_memory
 from .errors import (
     AccessError,
     DeviceNotFoundError,
@@ -39,6 +26,10 @@ from .errors import (
     NotSupportedError,
     WaitTimeoutError,
 )
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._later import *  # noqa: F403
 
 __version__ = "0.1.0"
 
@@ -83,3 +74,36 @@ __all__ = [
     "snapshot",
     "wait_for_memory",
 ]
+
+if not TYPE_CHECKING:  # A type checker would take this to allow any name.
+
+    def __getattr__(name: str) -> object:
+        """Imports the rest of the package when it is first used, which keeps the import quick."""
+        if name not in __all__ and name != "aio":
+            raise AttributeError(f"module 'gpuprobe' has no attribute {name!r}")
+        from . import _later
+
+        globals().update({each: getattr(_later, each) for each in _later.__all__})
+        # While a module has this function, each `gpuprobe.x` costs 30 ns more. Without a GIL,
+        # another thread could miss both the name and the function.
+        if "t" not in getattr(sys, "abiflags", ""):
+            globals().pop("__getattr__", None)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def _in_old_pickle(name: str) -> object:
+    if name.startswith("_"):  # Tools probe every module for such names.
+        raise AttributeError(name)
+    from . import _released
+
+    return getattr(_released, name)
+
+
+# Pickles of release 0.1.0 name these modules. _released.py has what they held.
+for _old in ("_device", "_measure", "_per_device", "_sampler", "_snapshot", "_summary"):
+    _stand_in = sys.modules[f"gpuprobe.{_old}"] = type(sys)(f"gpuprobe.{_old}")
+    vars(_stand_in)["__getattr__"] = _in_old_pickle

@@ -1,11 +1,12 @@
 """Keeps the pickles of release 0.1.0 loading. They name modules that have since moved.
 
-This module answers to each old name, and has each class and function that those pickles mention.
+__init__.py sends the old names here, for each class and function that those pickles mention.
 """
 
 from __future__ import annotations
 
-import sys
+from types import SimpleNamespace
+from typing import Any
 
 from . import _core
 from ._devices.device import make_device
@@ -15,16 +16,9 @@ from ._sampling.measure import Measurement
 from ._sampling.sampler import History, SamplerStats
 from .errors import SILENT
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 __all__ = ["History", "Measurement", "PerDevice", "SamplerStats", "Selection", "make_device"]
 
-for _name in ("_device", "_measure", "_per_device", "_sampler", "_snapshot", "_summary"):
-    sys.modules[f"gpuprobe.{_name}"] = sys.modules[__name__]
-
-_Record: Any = type(sys.implementation)  # types.SimpleNamespace, as the core's records are.
+_Record: Any = SimpleNamespace  # As the core's records are.
 _NAN = float("nan")
 
 

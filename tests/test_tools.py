@@ -8,16 +8,9 @@ import sys
 import pytest
 from support import ROOT, run
 
-NVIDIA_SMI = f"""#!{sys.executable}
-# Stands in for nvidia-smi, which uses NVML's private entry points and cannot run on the simulator.
-import pynvml as n
-n.nvmlInit()
-for i in range(n.nvmlDeviceGetCount()):
-    h = n.nvmlDeviceGetHandleByIndex(i)
-    m = n.nvmlDeviceGetMemoryInfo(h, n.nvmlMemory_v2)
-    print(i, n.nvmlDeviceGetUUID(h), n.nvmlDeviceGetName(h), n.nvmlDeviceGetPciInfo(h).busId,
-          m.total >> 20, m.used >> 20, n.nvmlDeviceGetTemperature(h, 0), "[N/A]", sep=", ")
-"""
+from gpuprobe import sim
+
+NVIDIA_SMI = f"#!{sys.executable}\n{(ROOT / 'tests/stand_in_nvidia_smi.py').read_text()}"
 
 
 def test_benchmark_writes_labelled_results_and_a_chart(tmp_path):
@@ -29,7 +22,7 @@ def test_benchmark_writes_labelled_results_and_a_chart(tmp_path):
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.gpu_sim("mixed")
+@pytest.mark.gpu_sim(sim.Node([sim.GpuSpec("T4", 0.3), sim.GpuSpec("H100", 0.5)]))
 @pytest.mark.timeout(600)
 def test_hardware_check_passes_and_only_reads(gpu_sim, tmp_path):
     (tmp_path / "nvidia-smi").write_text(NVIDIA_SMI)
@@ -42,11 +35,22 @@ def test_hardware_check_passes_and_only_reads(gpu_sim, tmp_path):
         text = report.read_text()
         print(text)
 
-    for check in ("pynvml", "nvidia_smi", "torchs_nvml", "libcuda", "fork", "dropin"):
+    for check in (
+        "pynvml",
+        "nvidia_smi",
+        "smis_xml",
+        "dmon",
+        "capture",
+        "torchs_nvml",
+        "libcuda",
+        "fork",
+        "dropin",
+    ):
         assert re.search(rf"::test_\w*{check}.* PASSED", text)
+    assert len(sim.Node.load(report.with_suffix(".json")).gpus) == 2
     assert "Driver: simulated" in text
     assert "Driver: real" not in text
-    reading = re.compile(r"nvml((Device|System)(Get|Is)|Init|Shutdown)")
+    reading = re.compile(r"nvml((Device|System)(Get|Is)|Init|Shutdown|Gpm(Query|Sample|Metrics))")
     assert [name for name in gpu_sim.call_counts() if not reading.match(name)] == []
 
 

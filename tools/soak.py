@@ -36,6 +36,7 @@ def _calls(sampler: gpuprobe.Sampler) -> list[Callable[[], object]]:
         gpu.utilization,
         gpu.power,
         gpu.clocks,
+        lambda: gpu.read("power", max_age=0.001),
         lambda: gpuprobe.get_free_memory_bytes(0),
         lambda: gpuprobe.get_device_uuid(0),
         lambda: sampler.latest("memory_used", 0),
@@ -45,6 +46,8 @@ def _calls(sampler: gpuprobe.Sampler) -> list[Callable[[], object]]:
     slow: list[Callable[[], object]] = [
         gpu.processes,
         gpuprobe.snapshot,
+        lambda: gpu.read("power", timeout=60),
+        lambda: gpuprobe.snapshot(timeout=60),
         window,
         lambda: sampler.history(new=True),
         lambda: gpuprobe.get_free_memory_bytes(-1),

@@ -17,8 +17,7 @@ void spin_until(double until, const std::function<bool()>& has_happened) {
   while (!has_happened() && os::now() < until) std::this_thread::yield();
 }
 
-void Crew::enqueue(WorkerId id, Task task) {
-  Worker& chosen = worker(id);
+void Crew::enqueue(Worker& chosen, Task task) {
   if (chosen.tasks.empty() && chosen.busy_since == os::kNever) ready_.push_back(&chosen);
   chosen.tasks.push_back(std::move(task));
 }
@@ -52,11 +51,6 @@ void Crew::summon(std::size_t count) {
   }
 }
 
-bool Crew::has_work() const {
-  const auto is_busy = [](const auto& entry) { return entry.second.busy_since != os::kNever; };
-  return has_waiting_workers() || std::any_of(workers_.begin(), workers_.end(), is_busy);
-}
-
 void Crew::dismiss() {
   std::vector<long> leaving;
   {
@@ -87,12 +81,13 @@ void Crew::serve() {
   std::unique_lock lock(mutex);
   do {
     --coming_;
-    while (!ready_.empty()) {
+    ++working_;
+    for (double now = os::now(); !ready_.empty();) {
       Worker& current = *ready_.front();
       ready_.pop_front();
       Task task = std::move(current.tasks.front());
       current.tasks.pop_front();
-      current.busy_since = os::now();
+      current.busy_since = now;
 
       lock.unlock();
       last = std::move(task.batch);
@@ -102,13 +97,14 @@ void Crew::serve() {
       current.busy_since = os::kNever;
       if (!current.tasks.empty()) ready_.push_back(&current);
       Batch::Job& job = last->jobs_[task.job];
-      last->progressed_at_ = os::now();
+      last->progressed_at_ = now = os::now();
       job.is_outstanding = false;
       if (std::exchange(job.is_awaited, false) && --last->awaited_ == 0) {
         last->done_.notify_all();
         if (last->notify_) last->notify_();
       }
     }
+    --working_;
   } while (await_summons(lock, idler, last));
 }
 

@@ -1,6 +1,7 @@
 // The workers' queues, and the threads that they borrow. Only worker.cpp uses this.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -29,14 +30,16 @@ class Crew {
   std::mutex mutex;
 
   Worker& worker(WorkerId id) { return workers_[{id.gpu, id.lane}]; }
-  void enqueue(WorkerId id, Task task);
+  void enqueue(Worker& worker, Task task);
   // Whether the task was still in the queue.
   bool remove(WorkerId id, const Batch& batch, std::size_t job);
 
   // Calls in up to `count` threads, but no more than there are workers waiting for one.
   void summon(std::size_t count);
+  // Doubles the threads at work, unless one is still on its way: then it is the host that is slow.
+  void reinforce() { summon(coming_ > 0 ? 0 : std::max<std::size_t>(1, working_)); }
   bool has_waiting_workers() const { return !ready_.empty(); }
-  bool has_work() const;
+  bool has_work() const { return has_waiting_workers() || working_ > 0; }
 
   void dismiss();
 
@@ -58,6 +61,7 @@ class Crew {
   std::vector<Idler*>
       idlers_;              // The newest is called first, so that spare ones run out their time.
   std::size_t coming_ = 0;  // Threads that were summoned, and have not yet looked for work.
+  std::size_t working_ = 0;
 };
 
 }  // namespace gpuprobe::engine

@@ -59,10 +59,10 @@ class Device {
   void remember(nvml::Generation generation, nvmlDevice_t handle);
 
   bool is_named(const std::string& uuid) const;
-  bool still_names_me(const nvml::Library& nvml, nvmlDevice_t handle) const;
+  GPUPROBE_APART bool still_names_me(const nvml::Library& nvml, nvmlDevice_t handle) const;
   Status look_at(const nvml::Lease& lease, unsigned index, nvmlDevice_t& handle);
-  Status locate(const nvml::Lease& lease, nvmlDevice_t& handle);
-  Status explain_rejection(const nvml::Lease& lease, nvmlDevice_t rejected);
+  GPUPROBE_COLD Status locate(const nvml::Lease& lease, nvmlDevice_t& handle);
+  GPUPROBE_COLD Status explain_rejection(const nvml::Lease& lease, nvmlDevice_t rejected);
 
   const std::string uuid_;
   nvml::Traits traits_;

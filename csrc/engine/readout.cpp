@@ -26,12 +26,11 @@ Readout::Readout(std::shared_ptr<const Plan> plan, Devices devices)
 }
 
 void Readout::start(bool skips_hung) {
+  skips_hung_ = skips_hung;
   std::vector<Order> orders;
   orders.reserve(is_answered_.size());
   for (std::size_t job = 0; job < is_answered_.size(); ++job) {
-    if (!plan_->uses(lane_of(job))) continue;
-    const WorkerId worker = devices_[job / 2]->worker(lane_of(job));
-    if (!skips_hung || !is_hung(worker)) orders.push_back({job, worker});
+    if (plan_->uses(lane_of(job))) orders.push_back({job, devices_[job / 2]->worker(lane_of(job))});
   }
   post(orders);
 }

@@ -7,7 +7,7 @@
 namespace gpuprobe::engine {
 namespace {
 
-// After this long without a job ending, each worker that waits for a thread gets its own.
+// After this long without a job ending, more threads are called in.
 constexpr double kStall = 500e-6;
 constexpr std::size_t kEverybody = ~std::size_t{0};
 
@@ -35,16 +35,19 @@ void Batch::post(const std::vector<Order>& orders) {
   // The jobs that should be quick share a thread. Any other is expected to take a while.
   std::size_t lengthy = 0;
   const std::lock_guard lock(crew_.mutex);
+  const double now = os::now();
   for (const Order& order : orders) {
+    Crew::Worker& worker = crew_.worker(order.worker);
+    if (skips_hung_ && now - worker.busy_since >= patience(order.worker.lane)) continue;
     Job& job = jobs_[order.job];
     job.worker = order.worker;
     job.is_awaited = order.is_awaited;
     job.is_outstanding = true;
     awaited_ += order.is_awaited;
     lengthy += !order.is_awaited || order.worker.lane == Lane::kSlow;
-    crew_.enqueue(order.worker, {self, order.job});
+    crew_.enqueue(worker, {self, order.job});
   }
-  progressed_at_ = os::now();
+  progressed_at_ = now;
   crew_.summon(lengthy + (lengthy < orders.size()));
 }
 
@@ -63,7 +66,7 @@ bool Batch::wait(double until, double quiet) {
     const double now = os::now();
     const double limit = std::min(until, progressed_at_ + quiet);
     const bool has_stalled = now >= progressed_at_ + kStall;
-    if (has_stalled) crew_.summon(kEverybody);
+    if (has_stalled) crew_.reinforce();
     if (now >= limit) return false;
     const double check = (has_stalled ? now : progressed_at_.load()) + kStall;
     done_.wait_until(lock, os::at(crew_.has_waiting_workers() ? std::min(limit, check) : limit));

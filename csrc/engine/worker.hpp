@@ -86,6 +86,8 @@ class Batch : public std::enable_shared_from_this<Batch> {
 
   // For a caller that tends to ask again at once: both sides spin a moment before they sleep.
   bool is_urgent_ = false;
+  // For a caller that would rather have no answer than wait for a worker that is already hung.
+  bool skips_hung_ = false;
   // For jobs that notice a recovery: withdraw() leaves one that is alone in its worker's queue.
   bool stays_if_alone_ = false;
 

@@ -14,6 +14,6 @@ struct Process {
 };
 
 // Compute and graphics processes, each once.
-Status read_processes(const Target& target, std::vector<Process>& processes);
+GPUPROBE_APART Status read_processes(const Target& target, std::vector<Process>& processes);
 
 }  // namespace gpuprobe::nvml

@@ -20,7 +20,7 @@ Status read_driver_memory(const Target& target, Memory& memory) {
   return status;
 }
 
-Status read_host_memory(Memory& memory) {
+GPUPROBE_APART Status read_host_memory(Memory& memory) {
   const std::optional<os::Memory> host = os::memory();
   if (!host) return NVML_ERROR_NOT_SUPPORTED;
   memory = {host->total, host->available, host->total - host->available, 0, true, false};

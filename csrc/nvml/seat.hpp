@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "os/compiler.hpp"
 #include "os/host.hpp"
 
 namespace gpuprobe::nvml {
@@ -31,7 +32,7 @@ class alignas(64) Seat {
   static void forget_all_after_fork();
 
  private:
-  static Seat& claim_for_this_thread();
+  GPUPROBE_COLD static Seat& claim_for_this_thread();
 
   void set(unsigned depth) {
     if (others_can_fence) {

@@ -31,7 +31,7 @@ inline Generation generation() { return generation_of(state.load(std::memory_ord
 
 // Gives the reference back: at once, or when the queries now running have ended.
 void shutdown();
-void close_if_idle();
+GPUPROBE_COLD void close_if_idle();
 
 }  // namespace session
 
@@ -59,7 +59,7 @@ class Lease {
   const Library& library() const { return *session::library.load(std::memory_order_relaxed); }
 
   // Takes a new reference, after another library's nvmlShutdown has released ours.
-  Status renew();
+  GPUPROBE_COLD Status renew();
 
   // Runs `query(lease)`, a second time if NVML turns out to have been shut down under us.
   template <typename Query>
@@ -71,7 +71,7 @@ class Lease {
   }
 
  private:
-  void open();
+  GPUPROBE_COLD void open();
 
   Seat& seat_;
   std::uint64_t seen_ = 0;

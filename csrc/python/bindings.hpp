@@ -5,6 +5,8 @@
 
 #include <string_view>
 
+#include "os/compiler.hpp"
+
 namespace gpuprobe::python {
 
 namespace py = pybind11;
@@ -72,17 +74,26 @@ py::class_<Native> define_class(py::module_& module, const char* name) {
   return type;
 }
 
-// A raw entry point has no pybind11 around it to turn a C++ exception into Python's.
-template <typename Body>
-PyObject* translating_exceptions(Body&& body) {
+// Turns the exception that is being handled into Python's.
+GPUPROBE_COLD inline void translate_exception() {
   try {
-    return body();
+    throw;
   } catch (py::error_already_set& error) {
     error.restore();
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
+// A raw entry point has no pybind11 around it to turn a C++ exception into Python's.
+template <typename Body>
+PyObject* translating_exceptions(Body&& body) {
+  try {
+    return body();
+  } catch (const std::exception&) {
+    translate_exception();
   }
   return nullptr;
 }

@@ -26,11 +26,13 @@ std::shared_ptr<engine::Device>& native_of(PyObject* self) {
 }
 
 template <typename Value>
-PyObject* reading(PyObject* self, nvml::Status (*read)(const nvml::Target&, Value&),
-                  const char* action) {
+Value value_of(nvml::Status (*)(const nvml::Target&, Value&));
+
+template <auto read>
+GPUPROBE_HOT PyObject* reading(PyObject* self, const char* action) {
   return translating_exceptions([&] {
     engine::Device& device = *native_of(self);
-    Value value{};
+    decltype(value_of(read)) value{};
     const auto query = [&](const nvml::Target& target) { return read(target, value); };
     const nvml::Status status = without_gil([&] { return device.ask(query); });
     return nvml::ok(status) ? to_python(value) : raise_status(status, action, self);
@@ -45,25 +47,25 @@ nvml::Status read_free_memory(const nvml::Target& target, unsigned long long& by
 }
 
 PyObject* memory(PyObject* self, PyObject*) {
-  return reading(self, nvml::read_memory, "read the memory");
+  return reading<nvml::read_memory>(self, "read the memory");
 }
 PyObject* utilization(PyObject* self, PyObject*) {
-  return reading(self, nvml::read_utilization, "read the utilisation");
+  return reading<nvml::read_utilization>(self, "read the utilisation");
 }
 PyObject* power(PyObject* self, PyObject*) {
-  return reading(self, nvml::read_power, "read the power");
+  return reading<nvml::read_power>(self, "read the power");
 }
 PyObject* energy(PyObject* self, PyObject*) {
-  return reading(self, nvml::read_energy, "read the energy");
+  return reading<nvml::read_energy>(self, "read the energy");
 }
 PyObject* temperature(PyObject* self, PyObject*) {
-  return reading(self, nvml::read_temperature, "read the temperature");
+  return reading<nvml::read_temperature>(self, "read the temperature");
 }
 PyObject* clocks(PyObject* self, PyObject*) {
-  return reading(self, nvml::read_clocks, "read the clocks");
+  return reading<nvml::read_clocks>(self, "read the clocks");
 }
 PyObject* processes(PyObject* self, PyObject*) {
-  return reading(self, nvml::read_processes, "list the processes");
+  return reading<nvml::read_processes>(self, "list the processes");
 }
 
 nvml::Reading read_here(const engine::Plan& plan, engine::Device& device) {
@@ -207,7 +209,7 @@ engine::Devices native_devices(const py::tuple& objects) {
 }
 
 PyObject* free_memory(PyObject* self, PyObject*) {
-  return reading(self, read_free_memory, "read the memory");
+  return reading<read_free_memory>(self, "read the memory");
 }
 
 void register_device(py::module_& module) {

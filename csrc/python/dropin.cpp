@@ -76,6 +76,20 @@ Pointer& pointer_in(PyObject* object) {
   return *static_cast<Pointer*>(bytes_of(object));
 }
 
+// An answer that is to be kept cannot be left to ctypes, not even the first. Says whether the
+// symbol is now in the cache.
+GPUPROBE_COLD bool fill_cache_for_keeping(PyObject* symbol) {
+  if (!package.names || !PyUnicode_CheckExact(symbol) ||
+      PyDict_Contains(package.max_ages, symbol) != 1)
+    return false;
+  if (item(package.names, package.lookup_name, positions.lookup).ptr() != package.own_lookup)
+    return false;
+  Py_XDECREF(call_python(package.own_lookup, symbol));
+  PyErr_Clear();
+  const auto cache = item(package.names, package.cache_name, positions.cache);
+  return cache && PyDict_CheckExact(cache.ptr()) && PyDict_Contains(cache.ptr(), symbol) == 1;
+}
+
 // The driver's function, unless somebody has put themselves in between.
 template <typename... Parameters>
 auto find(PyObject* symbol) -> Status (*)(Parameters...) {
@@ -85,15 +99,7 @@ auto find(PyObject* symbol) -> Status (*)(Parameters...) {
   if (lookup.ptr() != package.own_lookup || !cache || !PyDict_CheckExact(cache.ptr()))
     return nullptr;
   const std::size_t slot = reinterpret_cast<std::uintptr_t>(symbol) % std::size(positions.symbols);
-  auto function = item(cache.ptr(), symbol, positions.symbols[slot]);
-  if (!function && PyDict_Contains(package.max_ages, symbol) == 1) {
-    // The first answer must be kept too, so it cannot be left to ctypes.
-    Py_XDECREF(call_python(package.own_lookup, symbol));
-    PyErr_Clear();
-    const auto filled = item(package.names, package.cache_name, positions.cache);
-    if (filled && PyDict_CheckExact(filled.ptr()))
-      function = item(filled.ptr(), symbol, positions.symbols[slot]);
-  }
+  const auto function = item(cache.ptr(), symbol, positions.symbols[slot]);
   // Each library has a class of its own for its functions, straight under ctypes' common one.
   if (!function || Py_TYPE(function.ptr())->tp_base != package.function_type) return nullptr;
   return pointer_in<Status (*)(Parameters...)>(function.ptr());
@@ -113,7 +119,10 @@ template <typename... Parameters>
 std::optional<DeviceCall<Parameters...>> find_for_device(Arguments arguments, Py_ssize_t count,
                                                          Py_ssize_t least) {
   const bool fits = count >= least && Py_IS_TYPE(arguments[1], package.handle_type);
-  const auto function = fits ? find<nvmlDevice_t, Parameters...>(arguments[0]) : nullptr;
+  if (!fits) return std::nullopt;
+  auto function = find<nvmlDevice_t, Parameters...>(arguments[0]);
+  if (!function && fill_cache_for_keeping(arguments[0]))
+    function = find<nvmlDevice_t, Parameters...>(arguments[0]);
   if (!function) return std::nullopt;
   return {{arguments[0], function, pointer_in<nvmlDevice_t>(arguments[1])}};
 }
@@ -145,12 +154,11 @@ double max_age_of(PyObject* symbol, unsigned argument) {
   return is_listed ? PyFloat_AsDouble(PyTuple_GET_ITEM(limit.ptr(), argument)) : 0;
 }
 
-// As answer(), for a call that fills `bytes`, of `size()`, and may be answered from the last one.
+// As answer(), for a call that fills `bytes`, of `size()`, which may be those of its last answer.
 template <typename Bound, typename Size, typename Call, typename Result>
-PyObject* answer_reading(const Bound& bound, std::array<unsigned, 2> inputs, void* bytes,
-                         Size&& size, Call&& call, Result&& result) {
-  const double max_age =
-      PyDict_GET_SIZE(package.max_ages) ? max_age_of(bound.symbol, inputs[0]) : 0;
+GPUPROBE_APART PyObject* answer_or_recall(const Bound& bound, std::array<unsigned, 2> inputs,
+                                          void* bytes, Size size, Call call, Result result) {
+  const double max_age = max_age_of(bound.symbol, inputs[0]);
   if (max_age <= 0) return answer(call, result);
   return translating_exceptions([&] {
     engine::Answers& answers = engine::Answers::instance();
@@ -168,6 +176,13 @@ PyObject* answer_reading(const Bound& bound, std::array<unsigned, 2> inputs, voi
         },
         result);
   });
+}
+
+template <typename Bound, typename Size, typename Call, typename Result>
+PyObject* answer_reading(const Bound& bound, std::array<unsigned, 2> inputs, void* bytes, Size size,
+                         Call call, Result result) {
+  if (PyDict_GET_SIZE(package.max_ages) == 0) return answer(call, result);
+  return answer_or_recall(bound, inputs, bytes, size, call, result);
 }
 
 template <typename Number, typename Bound, typename... Inputs>
@@ -206,7 +221,7 @@ PyObject* fast_handle(PyObject*, Arguments arguments, Py_ssize_t count) {
 }
 
 // (symbol, handle) or (symbol, handle, number)
-PyObject* fast_uint(PyObject*, Arguments arguments, Py_ssize_t count) {
+GPUPROBE_HOT PyObject* fast_uint(PyObject*, Arguments arguments, Py_ssize_t count) {
   if (count < 3) {
     if (const auto call = find_for_device<unsigned*>(arguments, count, 2)) {
       return number_from<unsigned>(*call);
@@ -220,7 +235,7 @@ PyObject* fast_uint(PyObject*, Arguments arguments, Py_ssize_t count) {
 }
 
 // (symbol, handle)
-PyObject* fast_uint64(PyObject*, Arguments arguments, Py_ssize_t count) {
+GPUPROBE_HOT PyObject* fast_uint64(PyObject*, Arguments arguments, Py_ssize_t count) {
   const auto call = find_for_device<unsigned long long*>(arguments, count, 2);
   if (!call) Py_RETURN_NONE;
   return number_from<unsigned long long>(*call);
@@ -264,7 +279,7 @@ PyObject* fast_text(PyObject*, Arguments arguments, Py_ssize_t count) {
 }
 
 // (symbol, handle, a ctypes struct's class, values for its first fields, which are unsigned ints)
-PyObject* fast_struct(PyObject*, Arguments arguments, Py_ssize_t count) {
+GPUPROBE_HOT PyObject* fast_struct(PyObject*, Arguments arguments, Py_ssize_t count) {
   const auto call = find_for_device<void*>(arguments, count, 3);
   if (!call || !PyType_Check(arguments[2])) Py_RETURN_NONE;
   py::object record = blank(reinterpret_cast<PyTypeObject*>(arguments[2]));

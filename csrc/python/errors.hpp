@@ -7,7 +7,7 @@
 namespace gpuprobe::python {
 
 // Sets the exception for "cannot <action> of <subject>" and returns null. The subject may be None.
-PyObject* raise_status(nvml::Status status, const char* action, py::handle subject);
+GPUPROBE_COLD PyObject* raise_status(nvml::Status status, const char* action, py::handle subject);
 
 // The same for code under pybind11, which is off the hot path and can afford a throw.
 inline void check(nvml::Status status, const char* action, py::handle subject = Py_None) {

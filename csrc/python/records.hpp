@@ -15,6 +15,6 @@ inline PyObject* to_python(unsigned long long number) {
 PyObject* to_python(const nvml::Memory& memory);
 PyObject* to_python(const nvmlUtilization_t& utilization);
 PyObject* to_python(const nvml::Clocks& clocks);
-PyObject* to_python(const std::vector<nvml::Process>& processes);
+GPUPROBE_APART PyObject* to_python(const std::vector<nvml::Process>& processes);
 
 }  // namespace gpuprobe::python

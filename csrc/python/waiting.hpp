@@ -21,10 +21,15 @@ bool answering_signals(double until, Wait&& wait) {
 }
 
 // Beside a busy Python thread, getting the GIL back takes 5 ms, which is hundreds of times what the
-// driver takes. So the caller keeps it for the first millisecond. That is safe because the caller
-// is not the one in the driver, and fair because any Python code may keep it for five.
+// driver takes. So the caller keeps it while the answers keep coming. That is safe because the
+// caller is not the one in the driver, and fair because any Python code may keep it for 5 ms.
+constexpr double kLongestHold = 2.5e-3;
+constexpr double kLongestHoldInVain = 1e-3;
+
 inline bool await_readout(engine::Readout& readout, double until) {
-  if (readout.is_quick() && readout.wait(std::min(until, os::now() + 0.001))) return true;
+  if (readout.is_quick() &&
+      readout.wait(std::min(until, os::now() + kLongestHold), kLongestHoldInVain))
+    return true;
   return answering_signals(until, [&](double step) { return readout.wait(step); });
 }
 

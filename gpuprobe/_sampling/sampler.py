@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import time
 from _thread import allocate_lock
-from _weakrefset import WeakSet  # Lighter than weakref.
+from _weakref import ref  # Lighter than weakref.
 
 from .. import _core
 from .._catalog import METRICS, choose_intervals, choose_metrics
@@ -159,7 +159,7 @@ class Sampler(_core.Latest):
             if self._is_spent or not self._native.start():
                 raise GpuProbeError(_RUNS_ONCE)
             self._has_started = True
-            _started.add(self)
+            _started.add(ref(self, _started.discard))
             try:
                 self._native.wait_until_running(timeout)
             except BaseException:
@@ -221,13 +221,13 @@ class Sampler(_core.Latest):
         )
 
 
-_started: WeakSet[Sampler] = WeakSet()
+_started: set[ref[Sampler]] = set()
 
 
 @atexit.register
 def _stop_all() -> None:
     """A thread should not be inside the driver while the process takes that apart."""
-    natives = [sampler._native for sampler in list(_started)]
+    natives = [sampler._native for known in list(_started) if (sampler := known())]
     for native in natives:
         native.request_stop(False)
     end = time.monotonic() + 1

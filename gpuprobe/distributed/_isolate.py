@@ -58,7 +58,7 @@ def isolate_cuda_device(
         return current.split(",") if current else []
     is_settled = receipt.get("pid") == os.getpid()
 
-    pool = read_pool()
+    pool = read_pool(timeout)
     if pool.entries and not is_settled and _has_cuda_started():
         raise GpuProbeError(
             "CUDA has started in this process, and will not read CUDA_VISIBLE_DEVICES again. Call "

@@ -8,9 +8,10 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from .. import visible
+from .. import _core, visible
+from .._devices.deadline import Deadline
 from .._devices.device import known_uuid
-from .._devices.topology import inventory
+from .._devices.topology import inventory, uuids_in
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
 
 
@@ -22,19 +23,25 @@ class Pool:
     identities: list[str] = field(default_factory=list)
 
 
-def read_pool() -> Pool:
+def read_pool(timeout: float) -> Pool:
+    """A GPU that is silent for 9 s, or for most of `timeout`, keeps its place."""
     value = os.environ.get("CUDA_VISIBLE_DEVICES")
     # Slurm sets the variable for every job that has GPUs. Those on the node are other people's.
     if value == "" or (value is None and "SLURM_JOB_ID" in os.environ):
         return Pool()
+    deadline = Deadline(max(timeout, 1))
     try:
-        machine = inventory()
+        machine = inventory(deadline, uuids_in(value))
     except (LibraryNotFoundError, DriverNotLoadedError):
         texts = (text.strip() for text in (value or "").split(","))
         entries = list(itertools.takewhile(re.compile(r"\d+$|GPU-|MIG-").match, texts))
         return Pool(entries, entries)
+    finally:
+        _core.dismiss_idle_threads()  # Workers often fork next.
+    for silent in machine.silent:
+        logging.getLogger("gpuprobe").warning("%s is not answering, and keeps its place.", silent)
 
-    gpus = machine.in_cuda_order(value, os.environ.get("CUDA_DEVICE_ORDER"))
+    gpus = machine.in_cuda_order(value, os.environ.get("CUDA_DEVICE_ORDER"), deadline)
     if value is None:
         value = ",".join(map(str, range(len(gpus))))
     # Not the devices that CUDA shows: it hides MIG slices from one process that several can use.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from .._catalog import choose_metrics
-from .._core import drop_recent_values
+from .._core import Plan, drop_recent_values
 from .._quantities import check_seconds
 from . import _driver
 
@@ -66,7 +65,8 @@ def _limits(max_age: float | Mapping[str, float]) -> dict[str, float | tuple[flo
             *" ".join(_TOGETHER.values()).split(),
             *filter(None, sum(_BY_ARGUMENT.values(), ())),
         ]
-        if others := [name for name in choose_metrics(given) if name not in known]:
+        Plan(tuple(given))  # It names the nearest to a misspelt metric.
+        if others := [name for name in given if name not in known]:
             raise ValueError(
                 f"The drop-in cannot keep {others[0]}. Choose from: {', '.join(known)}."
             )

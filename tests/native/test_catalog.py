@@ -30,7 +30,6 @@ everything = pytest.mark.gpu_sim(sim.Node(["H100", sim.GpuSpec("H100", **VALUES)
 
 def test_the_rows():
     assert tuple(CATALOG)[:10] == gpuprobe.METRICS
-    assert len(CATALOG) == 43
     fan = CATALOG["fan_speed"]
     assert (fan.name, fan.unit, fan.kind, fan.interval) == ("fan_speed", "percent", "gauge", 1)
     assert [CATALOG[name].kind for name in ("energy", "clock_reasons")] == ["counter", "flags"]

@@ -126,6 +126,8 @@ def test_import_is_light(gpu_sim):
         import os, sys
         before = set(sys.modules)
         import gpuprobe
+        assert "gpuprobe._sampling" not in sys.modules
+        assert gpuprobe.aio.read and all(hasattr(gpuprobe, name) for name in gpuprobe.__all__)
         assert "libnvidia-ml" not in open("/proc/self/maps").read()
         assert len(os.listdir("/proc/self/task")) == 1
         print(*set(sys.modules) - before)
@@ -133,9 +135,6 @@ def test_import_is_light(gpu_sim):
     assert {name for name in loaded if not name.startswith("gpuprobe")} <= {
         "__future__",
         "_operator",
-        "_types",
-        "_weakrefset",
         "atexit",
-        "types",
     }
     assert not {"gpuprobe.pynvml", "gpuprobe.sim", "gpuprobe.cli"} & set(loaded)

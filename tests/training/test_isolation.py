@@ -274,3 +274,13 @@ def test_another_tools_isolation_is_kept(caplog):
     os.environ.update(GPU_DEVICES_ISOLATED="1", CUDA_VISIBLE_DEVICES="2,3")
     assert isolate() == ["2", "3"]
     assert "Another tool" in caplog.text
+
+
+def test_a_hung_driver_does_not_defeat_the_timeout(gpu_sim):
+    code = "import gpuprobe.distributed as d; print(*d.isolate_cuda_device(timeout=2))"
+    launch = {"LOCAL_RANK": "5", "LOCAL_WORLD_SIZE": "8"}
+    gpu_sim.gpus[1].hang()
+    done = run(sys.executable, "-c", code, env=launch)
+    assert (done.stdout, "NVML GPU 1 is not answering" in done.stderr) == ("5\n", True)
+    gpu_sim.hang("nvmlInit")
+    assert "DriverTimeoutError" in run(sys.executable, "-c", code, env=launch, status=1).stderr

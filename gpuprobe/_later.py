@@ -1,0 +1,31 @@
+"""The public names that `import gpuprobe` leaves until one of them is first used."""
+
+import gpuprobe.aio as aio  # `from . import aio` would ask the package, which asks here.
+
+from ._catalog import CATALOG, METRICS, Metric
+from ._core import device_id_to_physical_device_id, get_device_uuid, get_free_memory_bytes
+from ._devices.selection import PerDevice
+from ._sampling.measure import Measurement, measure
+from ._sampling.sampler import Cursor, History, Sampler, SamplerStats
+from ._sampling.snapshot import Snapshot, snapshot
+from ._sampling.wait import wait_for_memory
+
+__all__ = [
+    "CATALOG",
+    "METRICS",
+    "Cursor",
+    "History",
+    "Measurement",
+    "Metric",
+    "PerDevice",
+    "Sampler",
+    "SamplerStats",
+    "Snapshot",
+    "aio",
+    "device_id_to_physical_device_id",
+    "get_device_uuid",
+    "get_free_memory_bytes",
+    "measure",
+    "snapshot",
+    "wait_for_memory",
+]

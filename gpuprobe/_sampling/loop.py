@@ -1,0 +1,89 @@
+"""Does the waiting of `steps` on an asyncio loop."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import weakref
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from .. import _core
+
+if TYPE_CHECKING:
+    from .steps import Steps
+
+T = TypeVar("T")
+
+
+async def run_on_loop(steps: Steps[T]) -> T:
+    while True:
+        try:
+            batch, seconds = next(steps)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        if batch is None:
+            await asyncio.sleep(seconds)
+            continue
+        loop = asyncio.get_running_loop()
+        if loop not in _doors:
+            _doors[loop] = _Door()
+        try:
+            await _doors[loop].wait(loop, batch, seconds)
+        finally:
+            batch.withdraw()
+
+
+class _Door:
+    """One socket pair for each loop. A worker that ends a batch rings by writing a byte to it."""
+
+    def __init__(self) -> None:
+        self._ear, mouth = socket.socketpair()
+        self._ear.setblocking(False)
+        mouth.setblocking(False)
+        self._bell = _core.Bell(mouth.detach())
+        self._waiting: dict[asyncio.Future[None], _core._Batch] = {}
+        weakref.finalize(self, self._ear.close)
+
+    async def wait(
+        self, loop: asyncio.AbstractEventLoop, batch: _core._Batch, seconds: float
+    ) -> None:
+        if not self._waiting:
+            loop.add_reader(self._ear, self._answer)
+        done, end = loop.create_future(), loop.time() + seconds
+        self._waiting[done] = batch
+        timer: asyncio.TimerHandle
+
+        def look_at_the_time() -> None:
+            nonlocal timer
+            # In steps: a signal that comes just as the loop goes to sleep does not wake it.
+            if (left := end - loop.time()) > 0:
+                timer = loop.call_later(min(left, 0.1), look_at_the_time)
+            else:
+                _finish(done)
+
+        timer = loop.call_later(min(seconds, 0.1), look_at_the_time)
+        try:
+            batch.ring_when_done(self._bell)
+            await done
+        finally:
+            timer.cancel()
+            del self._waiting[done]
+            if not self._waiting and not loop.is_closed():
+                loop.remove_reader(self._ear)
+
+    def _answer(self) -> None:
+        with suppress(BlockingIOError):
+            self._ear.recv(1 << 16)
+        for done, batch in self._waiting.items():
+            if batch.is_done():
+                _finish(done)
+
+
+def _finish(done: asyncio.Future[None]) -> None:
+    if not done.done():
+        done.set_result(None)
+
+
+_doors: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Door] = weakref.WeakKeyDictionary()

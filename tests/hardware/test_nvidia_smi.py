@@ -1,0 +1,87 @@
+"""Every metric of the catalog beside nvidia-smi's, and a capture of this machine."""
+
+import math
+import shutil
+
+import pytest
+from support import cli, run
+
+import gpuprobe
+from gpuprobe import CATALOG, sim
+
+MIB = 1 << 20
+# The ids that `nvidia-smi dmon` takes, and the size of the unit that it prints.
+PROFILED = {
+    "graphics_active": (1, 1), "sm_active": (2, 1), "sm_occupancy": (3, 1),
+    "tensor_active": (5, 1), "dram_active": (10, 1),
+    "nvlink_rx": (60, MIB), "nvlink_tx": (61, MIB),
+}
+# How far a value may stray from nvidia-smi's before and after it, by metric or else by unit.
+SLACK = {
+    "bytes": 256 * MIB, "percent": 15, "W": 30, "°C": 3, "MHz": 200, "s": 0.01,
+    "bytes/s": 200 * MIB, "memory_total": MIB, "memory_reserved": MIB,
+    "power_limit": 0.01, "sm_clock_max": 0,
+}
+
+
+@pytest.fixture(autouse=True)
+def needs_nvidia_smi():
+    if not shutil.which("nvidia-smi"):
+        pytest.skip("nvidia-smi is not installed")
+
+
+def slack(name):
+    return SLACK.get(name, SLACK.get(CATALOG[name].unit, 0))
+
+
+def dumped(tmp_path):
+    (tmp_path / "dump.xml").write_text(run("nvidia-smi", "-q", "-x").stdout)
+    gpus = [dict(spec.readings) for spec in sim.Node.load(tmp_path / "dump.xml").gpus]
+    for readings in gpus:
+        parts = [readings[f"{cause}_thermal_time"] for cause in ("software", "hardware")]
+        is_known = all(isinstance(part, float) for part in parts)
+        readings["thermal_throttle_time"] = sum(parts) if is_known else None
+    return gpus
+
+
+def test_every_metric_matches_nvidia_smis_xml(gpus, tmp_path):
+    before, snap, after = dumped(tmp_path), gpuprobe.snapshot(CATALOG, gpus), dumped(tmp_path)
+    # The XML has neither. test_readings.py has energy, and the next test GPM.
+    assert set(CATALOG) - set(before[0]) == {"energy", *PROFILED}
+    wrong = []
+    for name in set(CATALOG) & set(before[0]):
+        for index, ours in enumerate(snap[name]):
+            theirs = [each[index][name] for each in (before, after)]
+            print(f"GPU {index} {name}: {ours}, nvidia-smi {theirs}")
+            if not all(isinstance(value, int | float) for value in theirs):
+                # An older nvidia-smi leaves out some that the driver has. N/A is no value at all.
+                continue
+            if not min(theirs) - slack(name) <= ours <= max(theirs) + slack(name):
+                wrong.append((index, name, ours, theirs))
+    assert not wrong
+
+
+def test_gpm_matches_nvidia_smi_dmon(gpus):
+    snap = gpuprobe.snapshot(PROFILED, gpus)
+    if len(snap.errors) == len(PROFILED) * len(gpus):
+        pytest.skip(f"no GPU here gives GPM: {next(iter(snap.errors.values()))}")
+    ids = ",".join(str(number) for number, _ in PROFILED.values())
+    output = run("nvidia-smi", "dmon", "--gpm-metrics", ids, "--count", "3").stdout
+    # The GPM columns come last, and a GPU's last row is the one with two samples behind it.
+    rows = {
+        int(row[0]): row for row in map(str.split, output.splitlines()) if row and row[0].isdigit()
+    }
+    for index in range(len(gpus)):
+        for (name, (_, unit)), cell in zip(
+            PROFILED.items(), rows[index][-len(PROFILED) :], strict=True
+        ):
+            ours = snap[name][index]
+            assert (
+                math.isnan(ours) if cell == "-" else abs(ours - float(cell) * unit) <= slack(name)
+            ), (name, output)
+
+
+def test_a_capture_loads_and_has_no_uuid(gpus, tmp_path):
+    cli("capture", "-o", tmp_path / "machine.json")
+    assert len(sim.Node.load(tmp_path / "machine.json").gpus) == len(gpus)
+    assert not any(gpu.uuid[4:] in (tmp_path / "machine.json").read_text() for gpu in gpus)

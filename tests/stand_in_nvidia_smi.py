@@ -1,0 +1,85 @@
+"""Stands in for nvidia-smi, which uses NVML's private entry points and cannot run on the simulator.
+
+It prints what the hardware check asks for, from the real pynvml.
+"""
+
+import sys
+import time
+from xml.etree import ElementTree
+
+import pynvml as n
+
+
+def memory(handle):
+    return n.nvmlDeviceGetMemoryInfo(handle, n.nvmlMemory_v2)
+
+
+def field(handle, number):
+    (answer,) = n.nvmlDeviceGetFieldValues(handle, [number])
+    n._nvmlCheckReturn(answer.nvmlReturn)
+    return answer.value.uiVal if answer.valueType == 1 else answer.value.ullVal
+
+
+ELEMENTS = {
+    "fb_memory_usage/total": lambda h: f"{memory(h).total >> 20} MiB",
+    "fb_memory_usage/used": lambda h: f"{memory(h).used >> 20} MiB",
+    "temperature/memory_temp": lambda h: f"{field(h, n.NVML_FI_DEV_MEMORY_TEMP)} C",
+    "gpu_power_readings/instant_power_draw": lambda h: f"{field(h, 186) / 1000} W",
+    "gpu_power_readings/current_power_limit": lambda h: (
+        f"{n.nvmlDeviceGetEnforcedPowerLimit(h) / 1000} W"
+    ),
+    "performance_state": lambda h: f"P{n.nvmlDeviceGetPerformanceState(h)}",
+    "fan_speed": lambda h: f"{n.nvmlDeviceGetFanSpeed(h)} %",
+    "pci/rx_util": lambda h: f"{n.nvmlDeviceGetPcieThroughput(h, 1)} KB/s",
+}
+
+
+def print_xml(handles):
+    log = ElementTree.Element("nvidia_smi_log")
+    for handle in handles:
+        gpu = ElementTree.SubElement(log, "gpu")
+        for path, read in ELEMENTS.items():
+            element = gpu
+            for tag in path.split("/"):
+                found = element.find(tag)
+                element = ElementTree.SubElement(element, tag) if found is None else found
+            try:
+                element.text = read(handle)
+            except n.NVMLError_NotSupported:
+                element.text = "N/A"
+    ElementTree.dump(log)
+
+
+def print_gpm(handles, ids):
+    print("# gpu", *ids)
+    for index, handle in enumerate(handles):
+        if not n.nvmlGpmQueryDeviceSupport(handle).isSupportedDevice:
+            print(index, *"-" * len(ids))
+            continue
+        query = n.c_nvmlGpmMetricsGet_t(n.NVML_GPM_METRICS_GET_VERSION, len(ids))
+        query.sample1 = n.nvmlGpmSampleGet(handle, n.nvmlGpmSampleAlloc())
+        time.sleep(0.11)
+        query.sample2 = n.nvmlGpmSampleGet(handle, n.nvmlGpmSampleAlloc())
+        for metric, number in zip(query.metrics, ids, strict=False):
+            metric.metricId = number
+        print(
+            index, *(round(each.value) for each in n.nvmlGpmMetricsGet(query).metrics[: len(ids)])
+        )
+
+
+def print_csv(handles):
+    for index, h in enumerate(handles):
+        facts = n.nvmlDeviceGetUUID(h), n.nvmlDeviceGetName(h), n.nvmlDeviceGetPciInfo(h).busId
+        readings = memory(h).total >> 20, memory(h).used >> 20, n.nvmlDeviceGetTemperature(h, 0)
+        print(index, *facts, *readings, "[N/A]", sep=", ")
+
+
+if __name__ == "__main__":
+    n.nvmlInit()
+    gpus = [n.nvmlDeviceGetHandleByIndex(i) for i in range(n.nvmlDeviceGetCount())]
+    if "-x" in sys.argv:
+        print_xml(gpus)
+    elif "dmon" in sys.argv:
+        print_gpm(gpus, [int(number) for number in sys.argv[3].split(",")])
+    else:
+        print_csv(gpus)
