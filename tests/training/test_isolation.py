@@ -3,9 +3,10 @@
 import dataclasses
 import multiprocessing
 import os
+import sys
 
 import pytest
-from support import python, wait_until
+from support import python, run, wait_until
 
 import gpuprobe
 from gpuprobe import distributed, sim
