@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
 from . import capture, doctor, metrics, plot, query, record, sim, table, wait, watch
+from ._child import CannotRun
 from ._options import add_driver_options, driver_for
+from ._streams import GuardedStream, StdoutFailed, guarded_streams, say
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,7 +29,44 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    with guarded_streams() as stdout:
+        try:
+            return _run(list(sys.argv[1:] if argv is None else argv), stdout)
+        except StdoutFailed as error:
+            if error.is_broken_pipe:
+                return 141
+            say(str(error))
+            return 1
+        except CannotRun as error:
+            say(str(error))
+            return error.status
+        except ValueError as error:  # The library's word for a wrong argument.
+            say(str(error))
+            return 2
+        except (GpuProbeError, OSError) as error:
+            say(str(error))
+            if isinstance(error, LibraryNotFoundError | DriverNotLoadedError):
+                print("To try gpuprobe without a GPU, add --simulate.", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            return 130
+
+
+def _run(words: list[str], stdout: GuardedStream) -> int:
+    try:
+        options = _parse(words)
+    except SystemExit:
+        stdout.flush()  # Of --help or --version.
+        raise
+    if "output" in options and not sys.__stdout__:
+        stdout.is_needed = False  # The result is a file, and the caller wants no word of it.
+    with driver_for(options):
+        status: int = options.run(options)
+    stdout.flush()
+    return status
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     # What follows `--` belongs to another program. argparse would take some of it for ours.
     split = words.index("--") if "--" in words else len(words)
     parser = _parser()
@@ -39,23 +77,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             "takes no command after --" if options.command else "needs `-- COMMAND` at its end"
         )
         parser.error(f"this {problem}")
-
-    try:
-        with driver_for(options):
-            status: int = options.run(options)
-        if sys.stdout:
-            sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Else exit flushes again.
-        return 141
-    except ValueError as error:  # The library's word for a wrong argument.
-        print(f"gpuprobe: {error}", file=sys.stderr)
-        return 2
-    except GpuProbeError as error:
-        print(f"gpuprobe: {error}", file=sys.stderr)
-        if isinstance(error, LibraryNotFoundError | DriverNotLoadedError):
-            print("To try gpuprobe without a GPU, add --simulate.", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return status
+    return options

@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from ._streams import say
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SI_KERNEL = 0x80
+_TICK = 0.05  # Seconds.
 
 
-def run_command(command: Sequence[str]) -> int:
+class CannotRun(Exception):
+    """The command never started. `status` is a shell's for that."""
+
+    def __init__(self, program: str, cause: str, status: int) -> None:
+        super().__init__(f"cannot run {program}: {cause}")
+        self.status = status
+
+
+def run_command(command: Sequence[str], on_start: Callable[[], None] = lambda: None) -> int:
     """The command's exit status as a shell gives it: 128 + N after signal N."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
@@ -21,7 +36,7 @@ def run_command(command: Sequence[str]) -> int:
         if child is None:
             early.append(number)
         elif not _came_from_terminal(number):
-            child.send_signal(number)
+            _send(child, number)
 
     numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
     # A signal that we were told to ignore, as by nohup, stays ignored in the command.
@@ -31,26 +46,68 @@ def run_command(command: Sequence[str]) -> int:
         if signal.getsignal(number) != signal.SIG_IGN
     }
     try:
-        child = subprocess.Popen(command, close_fds=False)
+        child = _start(command)
+        on_start()
         for number in early:
-            child.send_signal(number)
+            _send(child, number)
         _forward_by_sender(child, before)
         status = child.wait()
-    except OSError as error:
-        print(f"gpuprobe: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
-        return 127 if isinstance(error, FileNotFoundError) else 126
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
     return 128 - status if status < 0 else status
 
 
+def _start(command: Sequence[str]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, close_fds=False)
+    except OSError as error:
+        is_missing, cause = error.errno == errno.ENOENT, f"{error.strerror}."
+        if is_missing and shutil.which(command[0]):
+            cause = "its interpreter is missing. Check its #! line, and that it has no CRLF."
+        elif error.errno == errno.ENOEXEC:
+            cause += " A script needs a #! line, and a program must be built for this machine."
+        raise CannotRun(command[0], cause, 127 if is_missing else 126) from None
+
+
+def _send(child: subprocess.Popen[bytes], number: int) -> None:
+    try:
+        child.send_signal(number)
+    except PermissionError:  # It has become another user's, and must still be waited for.
+        say(f"cannot pass on {signal.Signals(number).name}. Send it to pid {child.pid} as root.")
+
+
 def _forward_by_sender(child: subprocess.Popen[bytes], numbers: Collection[int]) -> None:
     """Linux tells a key's signal from kill's. A handler cannot, and gets only what this misses."""
-    while sys.platform == "linux" and child.poll() is None:
-        info = signal.sigtimedwait(numbers, 0.02)
-        if info and (info.si_code != _SI_KERNEL or not _came_from_terminal(info.si_signo)):
-            child.send_signal(info.si_signo)
+    if sys.platform != "linux":
+        return
+    # Not sigtimedwait: when a suspension outlasts its timeout, Python returns a made-up signal.
+    with _ticking(signal.SIGCHLD):
+        while child.poll() is None:
+            info = signal.sigwaitinfo([*numbers, signal.SIGCHLD])
+            is_from_key = info.si_code == _SI_KERNEL and _came_from_terminal(info.si_signo)
+            if info.si_signo != signal.SIGCHLD and not is_from_key:
+                _send(child, info.si_signo)
+
+
+@contextmanager
+def _ticking(number: int) -> Iterator[None]:
+    """Keeps waking this thread's wait, since another thread may take the signal that it awaits."""
+    waiter, done = threading.get_ident(), threading.Event()
+
+    def tick() -> None:
+        while not done.wait(_TICK):
+            signal.pthread_kill(waiter, number)
+
+    ticker = threading.Thread(target=tick)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _came_from_terminal(number: int) -> bool:

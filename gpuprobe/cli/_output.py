@@ -2,36 +2,133 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import GpuProbeError
 
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Unwritable(GpuProbeError):
+    def __init__(self, path: Path, error: OSError) -> None:
+        fix = "Make room, or choose" if error.errno in _FULL else "Choose"
+        super().__init__(f"Cannot write {path}: {error.strerror}. {fix} another place with -o.")
+
+
+class AlreadyThere(GpuProbeError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} exists. Choose another name with -o, or add --force.")
+
 
 def check_output(path: Path, overwrite: bool) -> None:
     """Before the work, so that a typing mistake costs no time."""
-    if path.is_dir():
-        raise GpuProbeError(f"Cannot write {path}: it is a folder. Name a file.")
-    if path.is_file() and not overwrite:
-        raise GpuProbeError(f"{path} exists. Choose another name with -o, or add --force.")
-    if not path.resolve().parent.is_dir():
-        raise GpuProbeError(f"Cannot write {path}: No such file or directory.")
+    try:
+        if path.is_dir():
+            raise GpuProbeError(f"Cannot write {path}: it is a folder. Name a file.")
+        if path.is_file():
+            if not overwrite:
+                raise AlreadyThere(path)
+            os.close(os.open(path, os.O_WRONLY))
+        elif not path.exists():
+            tempfile.TemporaryFile(dir=_real(path).parent).close()
+    except OSError as error:
+        raise Unwritable(path, error) from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a file to write, which takes the place of `path` only once it is whole."""
-    is_special = path.exists() and not path.is_file()  # Such as /dev/stdout.
-    target = path if is_special else path.resolve()
-    draft = path if is_special else target.with_name(f".{os.getpid()}-{target.name}")
     try:
-        yield draft
-        if not is_special:
-            draft.replace(target)
+        if path.exists() and not path.is_file():  # Such as /dev/stdout.
+            yield path
+            return
+        target = _real(path)
+        beside = target.parent if os.access(target.parent, os.W_OK) else None
+        with tempfile.TemporaryDirectory(prefix=".gpuprobe-", dir=beside) as folder:
+            draft = Path(folder, target.name)
+            yield draft
+            _put_in_place(draft, target)
     except OSError as error:
-        raise GpuProbeError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        if not is_special and draft.exists():
-            draft.unlink()
+        raise Unwritable(path, error) from None
+
+
+def _put_in_place(draft: Path, target: Path) -> None:
+    with draft.open("rb") as file:
+        os.fsync(file.fileno())  # Some file systems admit only now that they are full.
+    with suppress(OSError):
+        shutil.copymode(target, draft)
+    try:
+        draft.replace(target)
+    except OSError as error:
+        if error.errno in _FULL:
+            raise
+        shutil.copyfile(draft, target)  # A mounted file, or one in a read-only folder.
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError for a loop of links.
+
+
+class GrowingFile:
+    """Takes whole lines, at once. An older file of its name is intact until the first `append`."""
+
+    def __init__(self, path: Path, header: bytes, overwrite: bool, room: int) -> None:
+        """Fails now if there is not `room` for that many bytes."""
+        self._is_new = not path.exists()
+        self._path = _real(path) if self._is_new and overwrite else path
+        flags = os.O_CREAT | os.O_EXCL if self._is_new or not overwrite else 0
+        self._descriptor = os.open(self._path, os.O_WRONLY | flags, 0o666)
+        self._is_regular = self._path.is_file()
+        self._header, self._size = header, 0
+        try:
+            if self._is_regular:
+                _check_room(_real(path).parent, room)
+            if self._is_new or not self._is_regular:
+                self.append(b"")
+        except OSError:
+            self.abandon()
+            raise
+
+    def append(self, lines: bytes) -> None:
+        if not self._size:
+            lines = self._header + lines
+            self._cut_back()
+        try:
+            left = memoryview(lines)
+            while left:
+                left = left[os.write(self._descriptor, left) :]
+        except OSError:
+            self._size += lines.rfind(b"\n", 0, len(lines) - len(left)) + 1
+            with suppress(OSError):
+                self._cut_back()
+            raise
+        self._size += len(lines)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def abandon(self) -> None:
+        """Leaves things as they were before."""
+        with suppress(OSError):
+            self.close()
+        if self._is_new:
+            self._path.unlink(missing_ok=True)
+
+    def _cut_back(self) -> None:
+        if self._is_regular:
+            os.ftruncate(self._descriptor, self._size)
+
+
+def _check_room(folder: Path, size: int) -> None:
+    try:
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            trial.write(bytes(size))
+    except OSError as error:
+        if error.errno in _FULL:  # A writable file may be in a folder that is not.
+            raise

@@ -1,135 +1,121 @@
-"""Reads a recording, as written or as a spreadsheet has saved it again."""
+"""Reads a recording of any size, as written or as a spreadsheet has saved it again."""
 
 from __future__ import annotations
 
-import codecs
-import csv
-import io
-import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-from ..errors import GpuProbeError
+import numpy as np
+
 from ..visible import shorten
+from ._cells import Batch, Table, Unreadable, tidy
+from ._numbers import NotANumber, NumberFormat, decimal_mark
 from ._recording import COLUMNS, IDENTITY, TIME
 from ._text import plain
+from ._thinning import Samples, Trace
 
-# By device, then by column: the values, with NaN for an empty cell.
-Series = dict[str, dict[str, list[float]]]
-
-_EMPTY = {"", "nan", "n/a", "na", "#n/a", "null", "none", "-"}
-_Row = tuple[int, dict[str, str]]
+_MOST_DEVICES = 1000
 
 
-class Unreadable(GpuProbeError):
-    def __init__(self, path: Path, problem: str) -> None:
-        super().__init__(f"Cannot read {path}: {problem}")
+class Series(dict[str, dict[str, list[float]]]):
+    """By device, then by column: the values, with NaN for an empty cell. A long one is thinned."""
+
+    rows = 0  # In the file.
 
 
-def read_recording(path: Path) -> Series:
-    rows = list(_rows(path, _decode(path)))
-    if not rows:
-        raise Unreadable(path, "it has no samples.")
-    numeric = [name for name in (TIME, *COLUMNS.values()) if name in rows[0][1]]
-    mark = _decimal_mark(rows)
-    samples = [
-        (row, {name: _number(path, line, row, name, mark) for name in numeric})
-        for line, row in rows
-    ]
-    labels: dict[str, str] = {}
-    series: Series = defaultdict(lambda: defaultdict(list))
-    for row, values in sorted(samples, key=lambda sample: sample[1][TIME]):
-        place = _place(row)
-        if place not in labels:
-            labels[place] = plain(f"{place} {row.get('name', '').removeprefix('NVIDIA ')}".strip())
-        for name, value in values.items():
-            series[labels[place]][name].append(value)
-    return series
-
-
-def _decode(path: Path) -> str:
+def read_recording(path: Path, after_header: Callable[[], None] = lambda: None) -> Series:
+    """`after_header` is for other checks that should not wait for a long file."""
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            table = Table(path, file)
+            after_header()
+            return _read_samples(path, table)
     except OSError as error:
         raise Unreadable(path, f"{error.strerror}.") from None
-    if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise Unreadable(path, "it is a spreadsheet's own format. Save it as CSV.")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
 
 
-def _rows(path: Path, text: str) -> Iterator[_Row]:
-    # The header may follow a title, and whatever stands beside time_s is the delimiter.
-    header = re.search(rf"(?i)([,;\t|])[ \"]*\b{TIME}\b|\b{TIME}[ \"]*([,;\t|])", text)
-    reader = csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=header[1] or header[2] if header else ",",
-        skipinitialspace=True,
-    )
-    names: list[str] = []
-    try:
-        table = [(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise Unreadable(path, f"line {reader.line_num}: {error}.") from None
-    for line, cells in table:
-        lowered = [cell.lower() for cell in cells]
-        if TIME in lowered:
-            if names:
-                raise Unreadable(
-                    path, f"line {line} starts a second recording. Give each its own file."
-                )
-            names = _check_header(path, lowered)
-        elif names and any(cells):
-            is_short = len(cells) < len(names)
-            if is_short and line == table[-1][0] and not text.endswith(("\n", "\r")):
-                return  # The recorder was killed in the middle of a line.
-            if any(cells[len(names) :]):
-                raise Unreadable(
-                    path,
-                    f"line {line} has more cells than the header. Is a decimal comma unquoted?",
-                )
-            yield line, dict(zip(names, cells + [""] * len(names), strict=False))
-    if not names:
-        raise Unreadable(path, f"no line has the column {TIME}. Is it from `gpuprobe record`?")
+def _read_samples(path: Path, table: Table) -> Series:
+    # A pipe cannot be read twice, so both marks are followed until a time shows which it is.
+    readers = {mark: _Reader(path, mark) for mark in ".,"}
+    for batch in table.batches():
+        if len(readers) > 1 and (mark := decimal_mark(batch.columns[TIME])):
+            readers = {mark: readers[mark]}
+        for reader in readers.values():
+            reader.add(batch)
+        if all(reader.error for reader in readers.values()):
+            break
+    return next(iter(readers.values())).series()
 
 
-def _check_header(path: Path, names: list[str]) -> list[str]:
-    for group in (IDENTITY[:3], COLUMNS.values()):
-        if set(names).isdisjoint(group):
-            raise Unreadable(path, f"it needs one of the columns {', '.join([*group][:6])}.")
-    if twice := [name for name in (TIME, *IDENTITY, *COLUMNS.values()) if names.count(name) > 1]:
-        raise Unreadable(path, f"it has the column {twice[0]} twice. Delete one.")
-    return names
+class _Reader:
+    """Gathers each device's numbers, taking one mark for the decimal one."""
+
+    def __init__(self, path: Path, mark: str) -> None:
+        self._path, self._mark, self._format = path, mark, NumberFormat(mark)
+        self._columns: list[str] = []
+        self._traces: dict[str, Trace] = defaultdict(Trace)
+        self._earliest: dict[str, tuple[float, int, str]] = {}  # Its time, line and name.
+        self.error: Unreadable | None = None
+
+    def add(self, batch: Batch) -> None:
+        if self.error:
+            return
+        self._columns = [name for name in (TIME, *COLUMNS.values()) if name in batch.columns]
+        try:
+            self._share_out(batch, self._numbers(batch))
+        except Unreadable as error:
+            self.error = error
+
+    def series(self) -> Series:
+        if self.error:
+            raise self.error
+        if not self._traces:
+            raise Unreadable(self._path, "it has no samples.")
+        series = Series()
+        for place, (_, _, name) in sorted(self._earliest.items(), key=lambda item: item[1]):
+            trace = self._traces.pop(place)
+            label = plain(f"{place} {tidy(name).removeprefix('NVIDIA ')}".strip())
+            series[label] = dict(zip(self._columns, trace.in_order().T.tolist(), strict=True))
+            series.rows += trace.count
+        return series
+
+    def _numbers(self, batch: Batch) -> Samples:
+        columns, wrong = [], []
+        for name in self._columns:
+            cells = batch.columns[name]
+            try:
+                columns.append(self._format.read(cells, may_be_empty=name != TIME))
+            except NotANumber as error:
+                wrong.append((batch.lines[cells.index(error.cell)], name, tidy(error.cell)))
+        if wrong:
+            line, name, text = min(wrong, key=lambda cell: cell[0])
+            raise Unreadable(
+                self._path,
+                f"line {line} has {shorten(text)} under {name}, where a number such as "
+                f"1{self._mark}5 belongs. Correct the cell, or delete the line.",
+            )
+        return np.array(columns).T
+
+    def _share_out(self, batch: Batch, samples: Samples) -> None:
+        blank = [""] * len(samples)
+        *identity, names = (batch.columns.get(name, blank) for name in IDENTITY)
+        identities = list(zip(*identity, strict=True))
+        places = {each: _place(*map(tidy, each)) for each in set(identities)}
+        rows_of = defaultdict(list)
+        for row, each in enumerate(identities):
+            rows_of[places[each]].append(row)
+        for place, rows in rows_of.items():
+            self._traces[place].add(samples[rows])
+            row = rows[samples[rows, 0].argmin()]
+            first = samples[row, 0], batch.lines[row], names[row]
+            self._earliest[place] = min(first, self._earliest.get(place, first))
+        if len(self._traces) > _MOST_DEVICES:
+            problem = f"it names over {_MOST_DEVICES} devices. Check the column {IDENTITY[0]}."
+            raise Unreadable(self._path, problem)
 
 
-def _decimal_mark(rows: list[_Row]) -> str:
-    """The times tell, since they start at 0 and have fractions."""
-    marks = (re.fullmatch(r"\d{1,3}([.,])\d+(?:[eE].*)?", row[TIME]) for _, row in rows)
-    return next((mark[1] for mark in marks if mark), ".")
-
-
-def _number(path: Path, line: int, row: dict[str, str], column: str, mark: str) -> float:
-    text = row[column]
-    if text.lower() in _EMPTY and column != TIME:
-        return math.nan
-    group = rf"[{',' if mark == '.' else '.'}'\u2019\s]"
-    if re.fullmatch(
-        rf"-?(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d\d?)?", text
-    ):
-        return float(re.sub(group, "", text).replace(",", "."))
-    raise Unreadable(
-        path,
-        f"line {line} has {shorten(text)} under {column}, where a number such as 1{mark}5 belongs. "
-        "Correct the cell, or delete the line.",
-    )
-
-
-def _place(row: dict[str, str]) -> str:
-    ordinal, index = (re.sub(r"[.,]0*$", "", row.get(column, "")) for column in IDENTITY[:2])
-    return f"cuda:{ordinal}" if ordinal else row.get("uuid") or f"NVML GPU {index}"
+def _place(ordinal: str, index: str, uuid: str) -> str:
+    ordinal, index = (re.sub(r"[.,]0*$", "", number) for number in (ordinal, index))
+    return f"cuda:{ordinal}" if ordinal else uuid or f"NVML GPU {index}"

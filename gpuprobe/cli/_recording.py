@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .. import CATALOG, Sampler, _core
 from .._devices.device import known_name, known_uuid
+from ._output import GrowingFile
 from ._text import csv_number, csv_text
 
 TIME = "time_s"
@@ -31,7 +32,7 @@ COLUMNS = {name: name + _SUFFIXES.get(metric.unit, "") for name, metric in CATAL
 
 
 class Recording:
-    """Moves a sampler's new samples to a file, in whole lines, and flushes them at once."""
+    """Moves a sampler's new samples to a file, which replaces an older one at `catch_up`."""
 
     def __init__(self, path: Path, sampler: Sampler, overwrite: bool) -> None:
         self._sampler = sampler
@@ -41,30 +42,29 @@ class Recording:
         ]
         self._origin: float | None = None
         self.lost = 0
-        self._file = path.open("wb" if overwrite else "xb")
-        self._write([[TIME, *IDENTITY, *(COLUMNS[name] for name in sampler.metrics)]])
+        header = _lines([[TIME, *IDENTITY, *(COLUMNS[name] for name in sampler.metrics)]])
+        first_sample = len(header) * len(sampler.devices)  # A row is about as long as the header.
+        self.file = GrowingFile(path, header, overwrite, room=len(header) + first_sample)
 
     def catch_up(self) -> None:
         history = self._sampler.history(new=True)
         self.lost += history.lost
         times, *tables = (table.tolist() for table in history.values())
-        if times:
-            origin = self._origin = self._origin or times[0]
-            self._write(
-                [
-                    f"{at - origin:.4f}",
-                    *identity,
-                    *(csv_number(table[row][column]) for table in tables),
-                ]
-                for row, at in enumerate(times)
-                for column, identity in enumerate(self._identities)
-            )
+        if times and self._origin is None:
+            self._origin = times[0]
+        rows = (
+            [
+                f"{at - self._origin:.4f}",
+                *identity,
+                *(csv_number(table[row][column]) for table in tables),
+            ]
+            for row, at in enumerate(times)
+            for column, identity in enumerate(self._identities)
+        )
+        self.file.append(_lines(rows))
 
-    def close(self) -> None:
-        self._file.close()
 
-    def _write(self, rows: Iterable[Sequence[str]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        self._file.write(text.getvalue().encode())
-        self._file.flush()
+def _lines(rows: Iterable[Sequence[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import io
 import math
+import os
 from pathlib import Path
+
+import numpy as np
 
 from .. import CATALOG
 from .._optional import require
 from ..errors import GpuProbeError
 from ._options import Commands
+from ._output import check_output, replacing
 from ._reading import Series, read_recording
 from ._recording import COLUMNS, METRICS, TIME
+from ._text import plain
 
 # By metric: the axis's label, and the size of its unit. These four come first.
 _PANELS = {
@@ -43,29 +49,44 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    series = read_recording(options.recording)
-    output = options.output or options.recording.with_suffix(".png")
-    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"{output} must end in .png, .svg or .pdf.")
-    if output.exists() and (not options.force or output.samefile(options.recording)):
-        raise GpuProbeError(f"{output} exists. Choose another name with -o, or add --force.")
-    try:
-        _draw(series, options.recording.name, output)
-    except OSError as error:
-        raise GpuProbeError(f"Cannot write {output}: {error.strerror}.") from None
-    print(f"Drew {sum(len(gpu[TIME]) for gpu in series.values())} rows in {output}")
+    series = read_recording(options.recording, after_header=lambda: _check(options))
+    output = _output(options)
+    image = _draw(series, plain(options.recording.name), output.suffix[1:].lower())
+    with replacing(output) as draft:
+        draft.write_bytes(image)
+    print(f"Drew {series.rows} rows in {output}")
     return 0
 
 
-def _draw(series: Series, title: str, output: Path) -> None:
+def _output(options: argparse.Namespace) -> Path:
+    return Path(options.output or options.recording.with_suffix(".png"))
+
+
+def _check(options: argparse.Namespace) -> None:
+    output = _output(options)
+    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"{output} must end in .png, .svg or .pdf.")
+    if os.path.exists(output) and output.samefile(options.recording):
+        raise GpuProbeError(f"{output} is the recording itself. Choose another name with -o.")
+    check_output(output, options.force)
     require("matplotlib", "Plotting")
+
+
+def _lone_points(times: list[float], values: list[float]) -> list[int]:
+    """Those with a gap on both sides, which a line would not show."""
+    edges = np.flatnonzero(np.diff(np.isnan(values), prepend=True, append=True)).tolist()
+    runs = zip(edges[::2], edges[1::2], strict=True)
+    return [start for start, end in runs if times[start] == times[end - 1]]
+
+
+def _draw(series: Series, title: str, kind: str) -> bytes:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     filled = [
         name
         for name in _PANELS
-        if any(not math.isnan(v) for gpu in series.values() for v in gpu[COLUMNS[name]])
+        if any(not math.isnan(v) for gpu in series.values() for v in gpu.get(COLUMNS[name], ()))
     ]
     if not filled:
         raise GpuProbeError("There is no value to draw: every reading's cell is empty.")
@@ -78,13 +99,17 @@ def _draw(series: Series, title: str, output: Path) -> None:
         for axes, name in zip(panels, filled, strict=True):
             column, (label, unit) = COLUMNS[name], _PANELS[name]
             for gpu in series.values():
-                marker = "." if len(gpu[TIME]) < 20 else ""
+                times, values = gpu[TIME], gpu[column]
+                dots = None if len(times) < 20 else _lone_points(times, values)
+                marker = "" if dots == [] else "."
                 axes.plot(
-                    gpu[TIME], [value / unit for value in gpu[column]], linewidth=1.2, marker=marker
+                    times, np.divide(values, unit), linewidth=1.2, marker=marker, markevery=dots
                 )
             axes.set(ylabel=label, ylim=(0, 1.08 * max(axes.dataLim.y1, 1e-3)))
             axes.grid(alpha=0.3)
         panels[0].set_title(title, loc="left")
         panels[-1].set_xlabel("Seconds")
         figure.legend(panels[0].lines, series, loc="outside lower center", ncols=2, frameon=False)
-        figure.savefig(output, dpi=110)
+        image = io.BytesIO()
+        figure.savefig(image, format=kind, dpi=110)
+    return image.getvalue()

@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-import sys
 import threading
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 
-from .. import GpuProbeError, Sampler, measure
+from .. import Sampler, measure
 from .._devices.device import known_name
-from ._child import run_command
+from ._child import CannotRun, run_command
 from ._options import (
     Commands,
     add_sampling_options,
@@ -21,7 +20,9 @@ from ._options import (
     more_metrics,
     select_numbered,
 )
+from ._output import AlreadyThere, Unwritable
 from ._recording import METRICS, Recording
+from ._streams import say
 from ._text import plain
 
 
@@ -42,52 +43,64 @@ def run(options: argparse.Namespace) -> int:
     more, deadline = more_metrics(options, METRICS), deadline_of(options)
     selection = select_numbered(options.devices, deadline)
     sampler = Sampler(METRICS + more, options.interval, devices=selection)
-    program = options.command[0]
-    if not shutil.which(program):  # Before a typing mistake can cost an earlier recording.
-        is_there = os.path.exists(program)
-        _say(f"cannot run {program}: {'it is not executable' if is_there else 'not found'}")
-        return 126 if is_there else 127
+    _check_program(options.command[0])
     try:
         recording = Recording(options.output, sampler, options.force)
     except FileExistsError:
-        raise GpuProbeError(
-            f"{options.output} exists. Choose another name, or add --force."
-        ) from None
+        raise AlreadyThere(options.output) from None
     except OSError as error:
-        raise GpuProbeError(f"Cannot write {options.output}: {error.strerror}.") from None
+        raise Unwritable(options.output, error) from None
 
-    done = threading.Event()
-    writer = threading.Thread(target=_keep_writing, args=(recording, options.output, done))
-    writer.start()
-    try:
+    with closing(_Writer(recording, options.output)) as writer:
         sampler.start(for_reading(deadline).left())
         with measure(sampler=sampler, metrics=more) as measurement:
             sampler.stop()  # It runs on to the window's end, and then takes one last sample.
-            status = run_command(options.command)
-    finally:
-        done.set()
-        writer.join()
+            # Only a command that has started may cost an earlier recording.
+            status = run_command(options.command, on_start=writer.start)
 
+    if recording.lost:
+        say(f"{recording.lost} samples came faster than they could be written. Raise --interval.")
+    if writer.has_failed:
+        say(f"{options.output} is incomplete. The command exited with {status}.\n{measurement}")
+        return status or 1
     names = ", ".join(dict.fromkeys(plain(known_name(gpu) or "?") for gpu in sampler.devices))
-    _say(f"recorded {names} in {options.output}\n{measurement}")
+    say(f"recorded {names} in {options.output}\n{measurement}")
     return status
 
 
-def _keep_writing(recording: Recording, path: Path, done: threading.Event) -> None:
-    try:
-        while not done.wait(0.25):
-            recording.catch_up()
-        recording.catch_up()
-    except OSError as error:  # The command matters more than its record.
-        _say(f"cannot write {path}: {error.strerror}. The command goes on unrecorded.")
-    with suppress(OSError):
-        recording.close()
-    if recording.lost:
-        _say(f"{recording.lost} samples came faster than they could be written. Raise --interval.")
+def _check_program(program: str) -> None:
+    """A typing mistake need not wait for the first sample."""
+    if shutil.which(program):
+        return
+    if os.path.exists(program):
+        raise CannotRun(program, "it is not executable", 126)
+    raise CannotRun(program, "not found", 127)
 
 
-def _say(text: str) -> None:
-    """Standard output is the command's, and so is the exit status, even if this cannot be said."""
-    if sys.stderr:
-        with suppress(OSError):
-            os.write(sys.stderr.fileno(), f"gpuprobe: {text}\n".encode(errors="replace"))
+class _Writer(threading.Thread):
+    """Keeps the file up to date. If it is closed without a start, there is no recording."""
+
+    def __init__(self, recording: Recording, path: Path) -> None:
+        super().__init__()
+        self._recording, self._path = recording, path
+        self._done = threading.Event()
+        self.has_failed = False
+
+    def run(self) -> None:
+        try:
+            with closing(self._recording.file):
+                self._recording.catch_up()
+                while not self._done.wait(0.25):
+                    self._recording.catch_up()
+                self._recording.catch_up()
+        except OSError as error:  # The command matters more than its record.
+            self.has_failed = True
+            going_on = "" if self._done.is_set() else " The command goes on unrecorded."
+            say(f"{Unwritable(self._path, error)}{going_on}")
+
+    def close(self) -> None:
+        self._done.set()
+        if self.ident is None:
+            self._recording.file.abandon()
+        else:
+            self.join()

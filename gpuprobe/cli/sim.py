@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
 
 from ..sim import NODES, PUBLISHED_LATENCIES, current
 from ._child import run_command
 from ._options import Commands
+from ._streams import say
 
 
 def add_parser(commands: Commands) -> None:
@@ -49,5 +49,5 @@ def run(options: argparse.Namespace) -> int:
     machine.driver_lock = options.driver_lock
     for function, seconds in latencies.items():
         machine.set_latency(function, seconds)
-    print(f"gpuprobe: simulated GPUs: {options.node.about}", file=sys.stderr)
+    say(f"simulated GPUs: {options.node.about}")
     return run_command(options.command)

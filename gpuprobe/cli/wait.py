@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
 
 from .. import WaitTimeoutError, wait_for_memory
+from .._quantities import parse_size
 from ._options import Commands, add_simulate_option, device_name
+from ._streams import say
 
 
 def add_parser(commands: Commands) -> None:
@@ -15,7 +16,9 @@ def add_parser(commands: Commands) -> None:
         help="wait until a GPU has free memory",
         description="Wait until a GPU has free memory. Exits with 0, or 124 after the timeout.",
     )
-    parser.add_argument("--free", required=True, metavar="SIZE", help="such as 40GiB")
+    parser.add_argument(
+        "--free", required=True, metavar="SIZE", help="such as 40GiB; bytes without a unit"
+    )
     parser.add_argument(
         "-d", "--device", type=device_name, default=0, help="a CUDA ordinal or a UUID; default: 0"
     )
@@ -30,6 +33,9 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    size = options.free.strip()
+    if 0 < parse_size(size) < 2**20 and not size[-1].isalpha():
+        say(f"--free {size} means bytes, less than 1 MiB. Add a unit, such as {size}MiB.")
     try:
         wait_for_memory(
             options.device,
@@ -38,6 +44,6 @@ def run(options: argparse.Namespace) -> int:
             stable_for=options.stable_for,
         )
     except WaitTimeoutError as error:
-        print(f"gpuprobe: {error}", file=sys.stderr)
+        say(str(error))
         return 124  # As timeout(1) does.
     return 0
