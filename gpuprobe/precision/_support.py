@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from .._devices.lookup import device_count, devices
@@ -12,8 +14,24 @@ def _least_major_version() -> int:
     return min(gpu.compute_capability[0] for gpu in devices()) if device_count() else 0
 
 
+def _other_vendors_module() -> Any:
+    """torch's module for its accelerator, if that is not NVIDIA's. ROCm's is torch.cuda too."""
+    if torch.version.hip:
+        return torch.cuda
+    if torch.version.cuda or not hasattr(torch, "accelerator"):
+        return None
+    if not torch.accelerator.is_available():
+        return None
+    return torch.get_device_module(torch.accelerator.current_accelerator())
+
+
 def has_bfloat_support() -> bool:
-    """Whether every visible GPU has native bf16, and torch has CUDA and NCCL 2.10 or later."""
+    """Whether every visible GPU has native bf16, and torch has CUDA and NCCL 2.10 or later.
+
+    With another vendor's torch, such as ROCm's, it is torch's answer.
+    """
+    if module := _other_vendors_module():
+        return hasattr(module, "is_bf16_supported") and bool(module.is_bf16_supported())
     return bool(
         torch.version.cuda
         and torch.distributed.is_available()
@@ -27,6 +45,8 @@ def recommend_precision() -> MixedPrecisionSettings:
     """bf16 with fp32 reduction where it can be had; else fp16 on tensor cores; else no mixing."""
     if has_bfloat_support():
         return MixedPrecisionSettings.MIXED_PRECISION_MEGATRON
+    if torch.version.hip and torch.cuda.is_available():
+        return MixedPrecisionSettings.FP_16
     if torch.version.cuda and _least_major_version() >= 7:
         return MixedPrecisionSettings.FP_16
     return MixedPrecisionSettings.NO_MIXED_PRECISION

@@ -93,3 +93,17 @@ def test_support_and_advice(monkeypatch, cards, cuda, nccl, expected):
     with sim.Simulation(sim.Node([sim.GpuSpec(sim.CARDS[card]) for card in cards])):
         assert precision.has_bfloat_support() is ("MEGATRON" in expected)
         assert precision.recommend_precision().name == expected
+
+
+@pytest.mark.parametrize("has_bf16", [True, False])
+@pytest.mark.parametrize("vendor", ["cuda", "xpu"], ids=["ROCm", "Intel"])
+def test_another_vendors_torch_answers_for_itself(monkeypatch, vendor, has_bf16):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.version, "hip", "6.4" if vendor == "cuda" else None)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device(vendor))
+    monkeypatch.setattr(getattr(torch, vendor), "is_available", lambda: True)
+    monkeypatch.setattr(getattr(torch, vendor), "is_bf16_supported", lambda: has_bf16)
+    assert precision.has_bfloat_support() is has_bf16
+    without = "FP_16" if vendor == "cuda" else "NO_MIXED_PRECISION"
+    expected = "MIXED_PRECISION_MEGATRON" if has_bf16 else without
+    assert precision.recommend_precision().name == expected
