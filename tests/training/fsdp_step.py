@@ -1,6 +1,7 @@
 """Under torchrun: a step of FSDP and of FSDP2 under each preset. Prints the dtypes used."""
 
 import json
+import os
 
 import torch
 import torch.distributed as dist
@@ -52,5 +53,8 @@ for preset in MixedPrecisionSettings:
         step(fully_shard(Model(), mesh=mesh, mp_policy=preset.fsdp2_policy)),
     )
 if dist.get_rank() == 0:
-    print(json.dumps(used))
+    print(json.dumps(used), flush=True)
 dist.destroy_process_group()
+# Gloo's threads outlive that call while a mesh or a model holds the group, and take the GIL to free
+# their last work. If Python is finalising by then, it ends them inside a C++ destructor: an abort.
+os._exit(0)
