@@ -3,7 +3,7 @@
 from ._group import reveal_pg_identity, wait_for_group
 from ._info import gather_gpu_info, get_gpu_info, set_cuda_device
 from ._isolate import isolate_cuda_device
-from ._launcher import is_running_with_torchrun
+from ._launch import is_running_with_torchrun
 
 __all__ = [
     "gather_gpu_info",

@@ -12,7 +12,8 @@ from .._devices.device import known_name, known_uuid
 from .._devices.lookup import started_torch_device
 from .._optional import require
 from ._isolate import ISOLATED
-from ._launcher import host_name, read_launch
+from ._launch import host_name, read_launch
+from ._vendor import is_torch_for_amd
 
 _ALLOCATOR = {
     "memory_allocated_mb": "memory_allocated",
@@ -38,7 +39,9 @@ def set_cuda_device(device: Any) -> None:
 def get_gpu_info(model: Any = None) -> dict[str, Any]:
     """This worker's rank, GPU and memory. It needs no process group, and does not start CUDA."""
     launch, started = read_launch(), started_torch_device()
-    rank, world_size = launch.rank, launch.world_size
+    local_rank = launch.local_rank or 0
+    rank = (local_rank if launch.is_placed else 0) if launch.rank is None else launch.rank
+    world_size = launch.world_size or launch.local_size or 1
     if distributed := _process_groups():
         rank, world_size = distributed.get_rank(), distributed.get_world_size()
 
@@ -46,10 +49,12 @@ def get_gpu_info(model: Any = None) -> dict[str, Any]:
         visible, error = devices() if device_count() else [], None
     except GpuProbeError as failure:  # One sick rank must not leave the others waiting in a gather.
         visible, error = [], str(failure)
+    if is_torch_for_amd():
+        visible, error = [], "This torch is built for ROCm, whose GPUs NVML cannot read."
     ordinal = started
     if ordinal is None and visible:
-        is_own_list = os.environ.get(ISOLATED) == "1" or launch.local_rank >= len(visible)
-        ordinal = 0 if is_own_list else launch.local_rank
+        is_own_list = os.environ.get(ISOLATED) == "1" or local_rank >= len(visible)
+        ordinal = 0 if is_own_list else local_rank
     gpu = visible[ordinal] if ordinal is not None and ordinal < len(visible) else None
 
     index = memory = None
@@ -64,7 +69,7 @@ def get_gpu_info(model: Any = None) -> dict[str, Any]:
     return {
         "rank": rank,
         "world_size": world_size,
-        "local_rank": launch.local_rank,
+        "local_rank": local_rank,
         "local_device_id": ordinal,
         "global_device_id": index,
         "device_count": len(visible),

@@ -8,15 +8,20 @@ import json
 import logging
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from .._devices.lookup import started_torch_device
 from .._quantities import check_seconds
 from ..errors import GpuProbeError
-from ._launcher import SLURM, Launch, host_name, number, read_launch
+from . import _slurm
+from ._launch import Launch, host_name, read_launch
+from ._launchers import SLURM
 from ._meeting import Attendance, check_count
 from ._shares import Pool, read_pool, share_of
 from ._store import StoreLike, open_room
+from ._variables import hide_local_rank
+from ._vendor import warn_of_amd_gpus
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 ISOLATED = "GPU_DEVICES_ISOLATED"
@@ -35,12 +40,14 @@ def isolate_cuda_device(
     store: StoreLike = None,
     allow_sharing: bool | None = None,
     first_only: bool = False,
+    virtual_local_rank: bool = False,
 ) -> list[str]:
     """Narrow CUDA_VISIBLE_DEVICES to this worker's share of its node, and return its entries.
 
     With no arguments it goes by the launcher. With all five, the workers of that type meet in
     `store`, or in the directory GPUPROBE_RENDEZVOUS. `allow_sharing` deals out GPUs that do not
     divide evenly, one to each worker in turn. `first_only` keeps only the first GPU of a share.
+    `virtual_local_rank` sets LOCAL_RANK to 0, since torch takes it for a CUDA ordinal.
     """
     timeout = check_seconds("timeout", timeout)
     given = [worker_type, rank, world_size, experiment_name, trial_name]
@@ -55,10 +62,14 @@ def isolate_cuda_device(
     receipt = _read_receipt()
     current = os.environ.get(_VISIBLE)
     if worker in (receipt.get("worker"), receipt.get("launch")):
+        if virtual_local_rank:
+            hide_local_rank()
         return current.split(",") if current else []
     is_settled = receipt.get("pid") == os.getpid()
 
+    sharing = os.environ.get("REAL_MODE") == "LOCAL" if allow_sharing is None else allow_sharing
     pool = read_pool(timeout)
+    warn_of_amd_gpus(has_list=bool(pool.entries))
     if pool.entries and not is_settled and _has_cuda_started():
         raise GpuProbeError(
             "CUDA has started in this process, and will not read CUDA_VISIBLE_DEVICES again. Call "
@@ -67,14 +78,17 @@ def isolate_cuda_device(
     if meets:
         names = (str(worker_type), str(experiment_name), str(trial_name))
         position, workers = _place_by_meeting(pool, names, rank, world_size, store, timeout)
+    elif is_settled or len(pool.entries) <= 1:
+        position, workers = 0, 1
     else:
-        position, workers = _place_by_launcher(pool, launch) if pool.entries else (0, 1)
+        # After a parent's isolation, the list is already the outer task's own.
+        innermost = replace(launch, outer=None) if receipt else launch
+        position, workers = _place_by_launcher(len(pool.entries), innermost, sharing)
     if not pool.entries:
         return []
 
     share = pool.entries
     if not is_settled:
-        sharing = os.environ.get("REAL_MODE") == "LOCAL" if allow_sharing is None else allow_sharing
         share = share_of(pool.entries, position, workers, sharing)[: 1 if first_only else None]
         os.environ[_VISIBLE] = ",".join(share)
     os.environ[ISOLATED] = "1"
@@ -86,6 +100,8 @@ def isolate_cuda_device(
             "share": os.environ.get(_VISIBLE),
         }
     )
+    if virtual_local_rank:
+        hide_local_rank()
     logging.getLogger("gpuprobe").info("Isolated to %s=%s", _VISIBLE, ",".join(share))
     return share
 
@@ -113,15 +129,25 @@ def _has_cuda_started() -> bool:
     return bool(count_devices(ctypes.byref(ctypes.c_int())) == 0)  # It fails before cuInit.
 
 
-def _place_by_launcher(pool: Pool, launch: Launch) -> tuple[int, int]:
-    if launch.launcher == SLURM and len(pool.entries) < number("SLURM_GPUS_ON_NODE"):
-        return 0, 1  # Slurm has split the node already.
-    if launch.local_size is None:
-        raise GpuProbeError(
-            "The launcher does not say how many workers this node has. Set LOCAL_RANK and "
-            "LOCAL_WORLD_SIZE, or call isolate_cuda_device with its five arguments."
+def _place_by_launcher(visible: int, launch: Launch, allow_sharing: bool) -> tuple[int, int]:
+    place, workers = launch.local_rank, launch.local_size
+    if place is None or workers is None:
+        missing = (
+            "which of its node's workers this is"
+            if place is None
+            else "how many workers this node has"
         )
-    return launch.local_rank, launch.local_size
+        raise GpuProbeError(
+            f"The launcher's variables ({launch.launcher}) do not say {missing}, so {visible} GPUs "
+            "cannot be shared out. Set LOCAL_RANK and LOCAL_WORLD_SIZE, or call "
+            "isolate_cuda_device with its five arguments."
+        )
+    if launch.launcher == SLURM.name:
+        return _slurm.place_in_list(visible, place, workers, allow_sharing)
+    if launch.outer:
+        group, groups = _place_by_launcher(visible, launch.outer, allow_sharing)
+        return group * workers + place, groups * workers
+    return place, workers
 
 
 def _place_by_meeting(

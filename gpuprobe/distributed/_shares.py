@@ -13,6 +13,7 @@ from .._devices.deadline import Deadline
 from .._devices.device import known_uuid
 from .._devices.topology import inventory, uuids_in
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
+from . import _slurm
 
 
 @dataclass
@@ -26,9 +27,16 @@ class Pool:
 def read_pool(timeout: float) -> Pool:
     """A GPU that is silent for 9 s, or for most of `timeout`, keeps its place."""
     value = os.environ.get("CUDA_VISIBLE_DEVICES")
-    # Slurm sets the variable for every job that has GPUs. Those on the node are other people's.
-    if value == "" or (value is None and "SLURM_JOB_ID" in os.environ):
+    if value is not None or "SLURM_JOB_ID" not in os.environ:
+        return _read_list(value, timeout) if value != "" else Pool()
+    if not _slurm.gpus_on_node():  # Those on the node are other people's.
         return Pool()
+    node = _read_list(None, timeout)
+    ours = _slurm.granted_among(node.entries)
+    return Pool([node.entries[i] for i in ours], [node.identities[i] for i in ours])
+
+
+def _read_list(value: str | None, timeout: float) -> Pool:
     deadline = Deadline(max(timeout, 1))
     try:
         machine = inventory(deadline, uuids_in(value))

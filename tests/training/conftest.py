@@ -8,12 +8,13 @@ from unittest import mock
 import pytest
 from support import run, unavailable
 
-LAUNCHERS = (
-    "LOCAL_",
-    "RANK",
-    "WORLD_SIZE",
+from gpuprobe.distributed._launchers import LAUNCHERS
+
+PREFIXES = (
+    *(name for launcher in LAUNCHERS for name in launcher.variables),
     "SLURM",
     "OMPI_",
+    "TORCHELASTIC_",
     "GPU_DEVICES",
     "GPUPROBE_ISOLATED",
     "VERL_",
@@ -24,7 +25,7 @@ LAUNCHERS = (
 def clean_environment():
     """Isolation writes variables, and the tests may themselves be running under a launcher."""
     with mock.patch.dict(os.environ):
-        for name in [name for name in os.environ if name.startswith(LAUNCHERS)]:
+        for name in [name for name in os.environ if name.startswith(PREFIXES)]:
             del os.environ[name]
         yield
 

@@ -1,9 +1,15 @@
 """The rules of sharing out GPUs, and meetings in a directory."""
 
 import dataclasses
+import itertools
+import json
 import multiprocessing
 import os
 import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from support import python, run, wait_until
@@ -47,8 +53,32 @@ def results(*jobs):
     return answers
 
 
-def job(rank, size, variables=(), kind="trainer", timeout=60):
-    return variables, lambda: isolate(kind, rank, size, "experiment", "trial", timeout=timeout)
+def job(rank, size, variables=(), kind="trainer"):
+    return variables, lambda: isolate(kind, rank, size, "experiment", "trial", timeout=60)
+
+
+def records():
+    paths = Path(os.environ["GPUPROBE_RENDEZVOUS"]).glob("*/[0-9]*")
+    return [json.loads(path.read_text() or "{}") for path in paths]
+
+
+def all_have_seen(ticket, workers):
+    return lambda: sum(record.get("seen") == ticket for record in records()) == workers
+
+
+def timing_out(rank, size, when):
+    """A job whose time runs out on a condition, however long a busy machine takes to get there."""
+    readings = itertools.count()  # The first sets the deadline.
+
+    def now():
+        return time.monotonic() + (60 if next(readings) and when() else 0)
+
+    def call():
+        clock = SimpleNamespace(monotonic=now, sleep=time.sleep)
+        with mock.patch.object(distributed._meeting, "time", clock):
+            return isolate("trainer", rank, size, "experiment", "trial", timeout=60)
+
+    return {}, call
 
 
 @pytest.fixture(autouse=True)
@@ -196,8 +226,9 @@ def test_a_timeout_names_the_missing_though_a_killed_run_had_them(rendezvous):
     (patient,), _ = start(job(2, 4))
     wait_until(lambda: list(rendezvous.glob("*/4")))
     before = dict(os.environ)
+    _, impatient = timing_out(0, 4, all_have_seen(5, workers=2))
     with pytest.raises(TimeoutError, match=r"Missing ranks: 1, 3\."):
-        isolate("trainer", 0, 4, "experiment", "trial", timeout=2)
+        impatient()
     assert os.environ == before
     assert results(job(0, 4), job(1, 4), job(3, 4)) == [["0", "1"], ["2", "3"], ["6", "7"]]
     patient.join()
@@ -207,8 +238,11 @@ def test_duplicates_and_disagreements():
     assert all(
         "Duplicate ranks: 1." in str(error) for error in results(job(0, 3), job(1, 3), job(1, 3))
     )
-    assert "Duplicate ranks: 0." in str(results(job(0, 3, timeout=1), job(0, 3, timeout=3))[0])
-    errors = results(job(0, 2, timeout=2), job(1, 3, timeout=2))
+    first = timing_out(0, 3, all_have_seen(5, workers=2))
+    second = timing_out(0, 3, lambda: any(record.get("gone") for record in records()))
+    assert "Duplicate ranks: 0." in str(results(first, second)[0])
+    met = all_have_seen(7, workers=2)
+    errors = results(timing_out(0, 2, met), timing_out(1, 3, met))
     assert all("disagree about world_size: 2, 3" in str(error) for error in errors)
 
 

@@ -19,10 +19,9 @@ options = json.loads(os.environ.get("OPTIONS", "{}"))
 rank, size = (d.get_gpu_info()[key] for key in ("rank", "world_size"))
 arguments = ("trainer", rank, size, "experiment", "trial") if "store" in options else ()
 if os.environ.get("ABSENT") == str(rank):
-    import time
-    while len(next(os.walk(options["store"]))[1]) == 0:
+    import glob, time
+    while not glob.glob(options["store"] + "/*/3"):
         time.sleep(0.01)
-    time.sleep(1)
     sys.exit(9)
 share = d.isolate_cuda_device(*arguments, **options)
 assert share == d.isolate_cuda_device(*arguments, **options)
@@ -90,6 +89,39 @@ def test_srun(gpu_sim, in_slurm, tmp_path, meet, flags, options, expected):
     )
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("-n4 --gres=gpu:4 --gpu-bind=closest", "0 / 1 / 2 / 3"),
+        ("-n4 --gres=gpu:4 --gpu-bind=mask_gpu:0x3,0xc", "0 / 2 / 1 / 3"),
+        ("-n2 --gres=gpu:4 --gpu-bind=mask_gpu:0x3", "0 / 1"),
+        ("-n2 --gres=gpu:4 --gpu-bind=map_gpu:3,1", "3 / 1"),
+        ("-n2 --gpus-per-task=2 --gpu-bind=none", "0,1 / 2,3"),
+        ("-n2 --gres=gpu:4 --mpi=pmi2", "0,1 / 2,3"),
+    ],
+)
+def test_srun_with_a_binding(gpu_sim, in_slurm, flags, expected):
+    assert shares(run(*in_slurm, "srun", "-N1", *flags.split(), *PYTHON)) == expected
+
+
+def test_srun_with_lists_that_overlap_in_part(gpu_sim, in_slurm):
+    flags = ("-N1", "-n2", "--gres=gpu:4", "--gpu-bind=mask_gpu:0x3,0x6")
+    assert run(*in_slurm, "srun", *flags, *PYTHON, status=1).stderr.count("Drop --gpu-bind") == 2
+
+
+def test_torchs_variables_exported_from_slurms(gpu_sim, in_slurm):
+    script = 'LOCAL_RANK=$SLURM_LOCALID LOCAL_WORLD_SIZE=2 RANK=$SLURM_PROCID WORLD_SIZE=2 "$@"'
+    srun = ("srun", "-N1", "-n2", "--gpus-per-task=2")
+    done = run(*in_slurm, *srun, "sh", "-c", script, "sh", *PYTHON)
+    assert (shares(done), "Keeping" in done.stderr) == ("0,1 / 2,3", False)
+
+
+def test_a_trainer_starts_its_own_workers_in_an_interactive_step(gpu_sim, in_slurm):
+    script = 'for rank in 0 1; do LOCAL_RANK=$rank WORLD_SIZE=2 "$@"; done'
+    salloc = ("salloc", "-N1", "-n2", "--gres=gpu:4", "srun", "--interactive", "--preserve-env")
+    assert shares(run(*in_slurm, *salloc, "sh", "-c", script, "sh", *PYTHON)) == "0,1 / 2,3"
+
+
 def test_srun_with_gpus_that_do_not_divide(gpu_sim, in_slurm):
     done = run(*in_slurm, "srun", "-N1", "-n3", "--gres=gpu:2", *PYTHON, status=1)
     assert done.stderr.count("cannot be split evenly among 3 workers") == 3
@@ -142,15 +174,35 @@ def test_an_sbatch_script_is_one_worker(gpu_sim, in_slurm, tmp_path):
     assert (tmp_path / "out").read_text() == "0 0,1,2,3\n"
 
 
+def test_a_device_mesh_after_isolation(gpu_sim, torchrun):
+    code = """if True:
+        import os, torch, gpuprobe.distributed as d
+        from torch.distributed.device_mesh import init_device_mesh
+        # A CPU build has no GPU to choose, so the choice is recorded.
+        chosen = []
+        torch.cuda.set_device = chosen.append
+        torch.distributed.init_process_group("gloo")
+        for virtual in (False, True):
+            (gpu,) = d.isolate_cuda_device(first_only=True, virtual_local_rank=virtual)
+            init_device_mesh("cuda", (2,))
+        rank = d.get_gpu_info()["local_rank"]
+        os.write(1, f"{rank} {gpu}:{chosen[0]}:{chosen[1]}\\n".encode())
+        torch.distributed.barrier()
+        os._exit(0)  # See the end of fsdp_step.py.
+    """
+    assert shares(torchrun(2, "--no-python", sys.executable, "-c", code)) == "0:0:0 / 2:1:0"
+
+
 def test_gather_flags_ranks_that_share_a_gpu(gpu_sim, torchrun):
     code = """if True:
-        import torch.distributed as dist, gpuprobe.distributed as d
+        import os, torch.distributed as dist, gpuprobe.distributed as d
         d.isolate_cuda_device(allow_sharing=True)
         dist.init_process_group("gloo")
         infos = d.gather_gpu_info()
         if dist.get_rank() == 1:
-            print([(info["global_device_id"], info["shares_gpu_with"]) for info in infos])
+            print([(i["global_device_id"], i["shares_gpu_with"]) for i in infos], flush=True)
         dist.destroy_process_group()
+        os._exit(0)  # See the end of fsdp_step.py.
     """
     done = torchrun(
         3, "--no-python", sys.executable, "-c", code, env={"CUDA_VISIBLE_DEVICES": "3,1"}

@@ -1,6 +1,8 @@
 """Every public call of the training layer, on its success path and on its error path."""
 
+import itertools
 import os
+from types import SimpleNamespace
 
 import pytest
 from leaks import failing, leaks, public_calls
@@ -12,7 +14,7 @@ from gpuprobe.precision import FSDP2MixedPrecisionSettings, MixedPrecisionSettin
 def isolate(size):
     for name in ("GPU_DEVICES_ISOLATED", "CUDA_VISIBLE_DEVICES"):
         os.environ.pop(name, None)
-    distributed.isolate_cuda_device("w", 0, size, "e", "t", timeout=0)
+    distributed.isolate_cuda_device("w", 0, size, "e", "t", timeout=60)
 
 
 def join(size):
@@ -70,6 +72,9 @@ def test_every_public_call_has_a_case():
 @pytest.mark.parametrize("name", PATHS)
 def test_no_leak(gpu_sim, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
+    # Meetings time out at once, while the driver has all the time that a busy machine needs.
+    racing = SimpleNamespace(monotonic=itertools.count(step=100).__next__)
+    monkeypatch.setattr(distributed._meeting, "time", racing)
     os.environ["GPUPROBE_RENDEZVOUS"] = "store"
     for folder in ("model", "empty"):
         (tmp_path / folder).mkdir()
