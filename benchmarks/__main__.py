@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import gpuprobe
-from gpuprobe._devices.topology import inventory
+from gpuprobe._devices.inventory import inventory
 
 from . import dropin, meeting, probe, released, report, sampler, threads, waiting
 from .drivers import each_driver, has_gpu

@@ -45,6 +45,7 @@ class _Gpu:
     uuid: str
     name: str
     status: int
+    is_identified: bool
     mig_enabled: bool
     slices: list[_Slice]
 
@@ -66,6 +67,7 @@ class _Outcome(Generic[_T]):
 class _NamedProcess:
     pid: int
     used_memory: int | None
+    is_mps_client: bool
     command: str | None
 
 class _Details:
@@ -149,7 +151,16 @@ class Process(structseq[int | None], tuple[int, int | None]):
 
 @disjoint_base
 class Device:
-    def __new__(cls, uuid: str, index: int, integrated: bool, /) -> Self: ...
+    def __new__(
+        cls,
+        uuid: str,
+        index: int,
+        slot: int,
+        is_slice: bool,
+        is_prefix: bool,
+        is_shared: bool,
+        is_integrated: bool,
+    ) -> Self: ...
     def memory(self) -> Memory: ...
     def free_memory(self) -> int: ...
     def utilization(self) -> Utilization: ...
@@ -254,6 +265,9 @@ def keep_view(
 def set_twins(
     free_memory: Callable[[Any], int], uuid: Callable[[Any], str], nvml_index: Callable[[Any], int]
 ) -> None: ...
+def describe_gpu(index: int) -> _Gpu: ...
+def started_cuda_uuids() -> list[bytes] | None: ...
+def process_record_size(symbol: str, function: int) -> int: ...
 def listing_epoch() -> int: ...
 def is_any_worker_busy() -> bool: ...
 def dismiss_idle_threads() -> None: ...

@@ -53,26 +53,41 @@ class MissingPackageError(GpuProbeError, ImportError):
     """An optional package is needed, and is not installed."""
 
 
-SILENT = 2**32 - 1  # The core's own status for a call that has not returned.
+class _NoGpuError(DriverNotLoadedError, DeviceNotFoundError):
+    """The driver has no GPU to run, which for a program is the same as having no driver."""
+
+
+# The core's own statuses: see csrc/nvml/status.hpp.
+SILENT, _IMPOSSIBLE, _VANISHED = 2**32 - 1, 2**32 - 2, 2**32 - 3
 NO_PERMISSION = 4
 _LIBRARY_NOT_FOUND = 12
 _UNKNOWN = 999
+# What a GPU gives that is out of service, and stays so until somebody sees to it.
+LOST = (8, 11, 15, 16, _VANISHED)
 
 _CONTAINER = "A running container can lose its GPUs when systemd reloads: restart it."
 _RESET = "Look for an Xid line in `dmesg`, then reset the GPU or reboot."
 _HUNG = "Allow it longer, or, if it stays silent, look for an Xid line in `dmesg`."
 _MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
-    2: (NotSupportedError, "A MIG slice answers so for what only its `.parent` has."),
-    3: (NotSupportedError, "This device does not offer it. For a MIG slice, try its `.parent`."),
+    1: (GpuProbeError, "Another library in this process keeps shutting NVML down. Try again."),
+    2: (
+        NotSupportedError,
+        "The driver does not know this query, or a virtualisation layer refuses it. See whether "
+        "nvidia-smi shows the value, and upgrade the driver.",
+    ),
+    3: (NotSupportedError, "This device does not offer it. `gpuprobe metrics` lists what it does."),
     NO_PERMISSION: (
         AccessError,
         "Check the permissions of /dev/nvidia*. On a GPU in MIG mode, ask one of its slices.",
     ),
     6: (DeviceNotFoundError, "It is no longer here. Call gpuprobe.shutdown() and look again."),
+    8: (GpuLostError, "Its power cables are not all attached. Shut down and check them."),
     9: (
         DriverNotLoadedError,
         "Load the driver with `sudo modprobe nvidia`, or reboot after installing it.",
     ),
+    10: (GpuProbeError, "The GPU did not answer the driver in time. Try again, and see `dmesg`."),
+    11: (GpuLostError, f"The kernel has a problem with its interrupts. {_RESET}"),
     _LIBRARY_NOT_FOUND: (
         LibraryNotFoundError,
         "Install the NVIDIA driver, start the container with `--gpus all`, or set "
@@ -86,7 +101,18 @@ _MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
         DriverMismatchError,
         "The driver was upgraded while running: reboot, or reload its kernel modules.",
     ),
+    20: (GpuProbeError, "The host is out of memory. Free some, and try again."),
+    27: (GpuProbeError, "The driver is still starting or resetting the GPU. Try again."),
+    28: (
+        _NoGpuError,
+        "The driver finds no GPU. See `lspci`, or start the container with `--gpus all`.",
+    ),
 }
+
+
+def is_lacking(status: int) -> bool:
+    """Whether the card or the driver does not have what was asked for."""
+    return status in (3, 13)
 
 
 def error_for_status(
@@ -96,11 +122,26 @@ def error_for_status(
     asked = f"Cannot {action}" + ("" if subject is None else f" of {subject}")
     if code == SILENT:
         return DriverTimeoutError(f"{asked}: the driver is not answering. {_HUNG}")
+    if code == _IMPOSSIBLE:
+        return GpuProbeError(
+            f"{asked}: the driver gave a figure that cannot be true. A quota or vGPU layer, or a "
+            "failing GPU, does that: compare with nvidia-smi, and see `dmesg`.",
+            _UNKNOWN,
+        )
+    if code == _VANISHED:
+        return GpuLostError(
+            f"{asked}: it answers Unknown Error (NVML error {_UNKNOWN}) to everything, as a GPU "
+            f"that is lost or has fallen off the bus does. {_RESET} {_CONTAINER}",
+            _UNKNOWN,
+        )
     kind, advice = _MEANINGS.get(code, (GpuProbeError, "Run `gpuprobe doctor`, and see `dmesg`."))
-    if code == _UNKNOWN:
-        # This is all that NVML says when a container's access is taken away: then it
-        # fails as a whole, and not for one device.
-        kind, advice = (AccessError if subject is None else kind), f"{_CONTAINER} {advice}"
+    if code == 3 and getattr(subject, "parent", None):
+        advice = "A MIG slice does not offer it. Try its `.parent`."
+    if code == _UNKNOWN and subject is None:
+        # This is all that NVML says when a container's access is taken away.
+        kind, advice = AccessError, f"{_CONTAINER} {advice}"
+    elif code == _UNKNOWN:
+        advice = f"If it goes on, the GPU may be failing or lost. {_RESET}"
     if code == _LIBRARY_NOT_FOUND:
         if os.environ.get("GPUPROBE_NVML_LIBRARY"):
             advice = "GPUPROBE_NVML_LIBRARY names the only library to try: correct it or unset it."

@@ -2,6 +2,7 @@
 
 #include <iterator>
 
+#include "nvml/readings.hpp"
 #include "nvml/sources/fields.hpp"
 #include "nvml/sources/getters.hpp"
 #include "nvml/sources/gpm.hpp"
@@ -15,6 +16,15 @@ using nvml::Library;
 constexpr Kind kGauge = Kind::kGauge, kCounter = Kind::kCounter, kFlags = Kind::kFlags;
 constexpr double kMilli = 1e3, kNano = 1e9, kKibi = 1.0 / (1 << 10), kMebi = 1.0 / (1 << 20);
 
+// All ones, in 32 bits or in 64, is beyond each of these.
+constexpr Unit kBytes{"bytes", nvml::kMostBytes}, kBytesPerSecond{"bytes/s", 4e12};
+constexpr Unit kPercent{"percent", nvml::kMostPercent};
+constexpr Unit kLoosePercent{"percent", 200};  // Of a nominal maximum, which can be exceeded.
+constexpr Unit kWatts{"W", nvml::kMostWatts}, kJoules{"J", nvml::kMostJoules};
+constexpr Unit kCelsius{"°C", nvml::kMostCelsius}, kMegahertz{"MHz", nvml::kMostMegahertz};
+constexpr Unit kSeconds{"s", 1e9}, kBits{"bits", 1e15}, kCount{"count", 4e9}, kRows{"rows", 4e9};
+constexpr Unit kLanes{"lanes", 1024}, kNumber{"", 1024};
+
 constexpr Recipe from(const nvml::Source& source, unsigned key = 0) { return {{&source, key}}; }
 constexpr Recipe field(unsigned id) { return from(fields, id); }
 constexpr Recipe profiled(unsigned id) { return from(gpm, id).covering(0.1); }
@@ -27,121 +37,124 @@ constexpr Recipe kEccTotal =
 // lock, and only memory changes quickly enough to reward it.
 // clang-format off
 constexpr Metric kCatalog[] = {
-    {"memory_used", "bytes", kGauge, 0.01, from(memory, kUsed),
+    {"memory_used", kBytes, kGauge, 0.01, from(memory, kUsed),
      "Memory allocated by all processes"},
-    {"memory_free", "bytes", kGauge, 0.01, from(memory, kFree),
+    {"memory_free", kBytes, kGauge, 0.01, from(memory, kFree),
      "Memory that can still be allocated"},
-    {"memory_total", "bytes", kGauge, 1, from(memory, kTotal),
+    {"memory_total", kBytes, kGauge, 1, from(memory, kTotal),
      "Memory installed"},
-    {"gpu_util", "percent", kGauge, 0.1, from(utilization, kGpuBusy).covering(1),
+    {"gpu_util", kPercent, kGauge, 0.1, from(utilization, kGpuBusy).covering(1),
      "Time in which some kernel ran"},
-    {"memory_util", "percent", kGauge, 0.1, from(utilization, kMemoryBusy).covering(1),
+    {"memory_util", kPercent, kGauge, 0.1, from(utilization, kMemoryBusy).covering(1),
      "Time in which memory was read or written"},
-    {"power", "W", kGauge, 0.1,
+    {"power", kWatts, kGauge, 0.1,
      from(getter<&Library::nvmlDeviceGetPowerUsage>).per(kMilli).covering(1),
      "Power draw; a 1 s average on Ampere and later, except GA100"},
-    {"energy", "J", kCounter, 0.1,
+    {"energy", kJoules, kCounter, 0.1,
      from(getter<&Library::nvmlDeviceGetTotalEnergyConsumption>).per(kMilli).covering(0.1),
      "Energy used since the driver loaded; Volta and later"},
-    {"temperature", "°C", kGauge, 1, from(temperature),
+    {"temperature", kCelsius, kGauge, 1, from(temperature),
      "Temperature of the die"},
-    {"sm_clock", "MHz", kGauge, 0.1, from(getter<&Library::nvmlDeviceGetClockInfo, NVML_CLOCK_SM>),
+    {"sm_clock", kMegahertz, kGauge, 0.1,
+     from(getter<&Library::nvmlDeviceGetClockInfo, NVML_CLOCK_SM>),
      "Clock of the multiprocessors"},
-    {"memory_clock", "MHz", kGauge, 0.1,
+    {"memory_clock", kMegahertz, kGauge, 0.1,
      from(getter<&Library::nvmlDeviceGetClockInfo, NVML_CLOCK_MEM>),
      "Clock of the memory"},
 
-    {"memory_reserved", "bytes", kGauge, 1, from(memory, kReserved),
+    {"memory_reserved", kBytes, kGauge, 1, from(memory, kReserved),
      "Memory that the driver keeps; driver 510 and later"},
-    {"power_limit", "W", kGauge, 1,
+    {"power_limit", kWatts, kGauge, 1,
      from(getter<&Library::nvmlDeviceGetEnforcedPowerLimit>).per(kMilli),
      "The power limit in force"},
-    {"power_instant", "W", kGauge, 0.1, field(NVML_FI_DEV_POWER_INSTANT).per(kMilli),
+    {"power_instant", kWatts, kGauge, 0.1, field(NVML_FI_DEV_POWER_INSTANT).per(kMilli),
      "Power draw, not averaged"},
     // Cards without the sensor are reported to answer 0.
-    {"memory_temperature", "°C", kGauge, 1, field(NVML_FI_DEV_MEMORY_TEMP).within(1, 255),
+    {"memory_temperature", kCelsius, kGauge, 1, field(NVML_FI_DEV_MEMORY_TEMP).within(1, 255),
      "Temperature of the memory"},
-    {"fan_speed", "percent", kGauge, 1, from(getter<&Library::nvmlDeviceGetFanSpeed>),
+    {"fan_speed", kLoosePercent, kGauge, 1, from(getter<&Library::nvmlDeviceGetFanSpeed>),
      "Speed that the fan is set to, which can exceed 100"},
-    {"pstate", "", kGauge, 0.1, from(getter<&Library::nvmlDeviceGetPerformanceState>).within(0, 15),
+    {"pstate", kNumber, kGauge, 0.1,
+     from(getter<&Library::nvmlDeviceGetPerformanceState>).within(0, 15),
      "Performance state, from 0 (fastest) to 15"},
-    {"sm_clock_max", "MHz", kGauge, 1,
+    {"sm_clock_max", kMegahertz, kGauge, 1,
      from(getter<&Library::nvmlDeviceGetMaxClockInfo, NVML_CLOCK_SM>),
      "Highest clock of the multiprocessors"},
-    {"encoder_util", "percent", kGauge, 0.1, from(encoder).covering(1),
+    {"encoder_util", kPercent, kGauge, 0.1, from(encoder).covering(1),
      "Use of the video encoder"},
-    {"decoder_util", "percent", kGauge, 0.1, from(decoder).covering(1),
+    {"decoder_util", kPercent, kGauge, 0.1, from(decoder).covering(1),
      "Use of the video decoder"},
-    {"pcie_generation", "", kGauge, 1, from(getter<&Library::nvmlDeviceGetCurrPcieLinkGeneration>),
+    {"pcie_generation", kNumber, kGauge, 1,
+     from(getter<&Library::nvmlDeviceGetCurrPcieLinkGeneration>),
      "Generation of the PCIe link now, which drops at idle"},
-    {"pcie_width", "lanes", kGauge, 1, from(getter<&Library::nvmlDeviceGetCurrPcieLinkWidth>),
+    {"pcie_width", kLanes, kGauge, 1, from(getter<&Library::nvmlDeviceGetCurrPcieLinkWidth>),
      "Width of the PCIe link now"},
-    {"pcie_replays", "count", kCounter, 1,
+    {"pcie_replays", kCount, kCounter, 1,
      field(NVML_FI_DEV_PCIE_REPLAY_COUNTER)
          .or_else(from(getter<&Library::nvmlDeviceGetPcieReplayCounter>)),
      "PCIe packets sent again"},
 
-    {"clock_reasons", "bits", kFlags, 0.1, from(clock_reasons),
+    {"clock_reasons", kBits, kFlags, 0.1, from(clock_reasons),
      "Why the clocks are held down, as NVML's clocks event reasons"},
-    {"power_throttle_time", "s", kCounter, 1,
+    {"power_throttle_time", kSeconds, kCounter, 1,
      field(NVML_FI_DEV_PERF_POLICY_POWER).per(kNano).or_else(from(power_violation).per(kNano)),
      "Time for which the power limit held the clocks down"},
     // The older getter has only the first of these two, so it is no fallback.
-    {"thermal_throttle_time", "s", kCounter, 1,
+    {"thermal_throttle_time", kSeconds, kCounter, 1,
      field(NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN)
          .plus(NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN).per(kNano),
      "Time for which heat held the clocks down, by software and by hardware"},
-    {"power_brake_time", "s", kCounter, 1,
+    {"power_brake_time", kSeconds, kCounter, 1,
      field(NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN).per(kNano),
      "Time for which the power brake held the clocks down"},
 
-    {"ecc_corrected", "count", kCounter, 1,
+    {"ecc_corrected", kCount, kCounter, 1,
      field(NVML_FI_DEV_ECC_SBE_VOL_TOTAL).or_else(kEccTotal<NVML_MEMORY_ERROR_TYPE_CORRECTED>),
      "Memory errors corrected since the driver loaded"},
-    {"ecc_uncorrected", "count", kCounter, 1,
+    {"ecc_uncorrected", kCount, kCounter, 1,
      field(NVML_FI_DEV_ECC_DBE_VOL_TOTAL).or_else(kEccTotal<NVML_MEMORY_ERROR_TYPE_UNCORRECTED>),
      "Memory errors not corrected since the driver loaded"},
-    {"remapped_corrected", "rows", kCounter, 1,
+    {"remapped_corrected", kRows, kCounter, 1,
      field(NVML_FI_DEV_REMAPPED_COR).or_else(from(remapped_rows, kRowsCorrected)),
      "Rows of memory replaced after corrected errors"},
-    {"remapped_uncorrected", "rows", kCounter, 1,
+    {"remapped_uncorrected", kRows, kCounter, 1,
      field(NVML_FI_DEV_REMAPPED_UNC).or_else(from(remapped_rows, kRowsUncorrected)),
      "Rows of memory replaced after uncorrected errors"},
-    {"remap_pending", "", kFlags, 1,
+    {"remap_pending", kNumber, kFlags, 1,
      field(NVML_FI_DEV_REMAPPED_PENDING).or_else(from(remapped_rows, kRowsPending)),
      "1 if a row waits for a reset to be replaced"},
-    {"remap_failed", "", kFlags, 1,
+    {"remap_failed", kNumber, kFlags, 1,
      field(NVML_FI_DEV_REMAPPED_FAILURE).or_else(from(remapped_rows, kRowsFailed)),
      "1 if a row could not be replaced"},
-    {"retirement_pending", "", kFlags, 1,
+    {"retirement_pending", kNumber, kFlags, 1,
      field(NVML_FI_DEV_RETIRED_PENDING)
          .or_else(from(getter<&Library::nvmlDeviceGetRetiredPagesPendingStatus>)),
      "1 if a page waits for a reboot to be retired; before Ampere"},
-    {"recovery_action", "", kGauge, 1, field(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION),
+    {"recovery_action", kNumber, kGauge, 1, field(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION),
      "What the driver wants done, as NVML's enum; 0 is nothing"},
 
-    {"graphics_active", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_GRAPHICS_UTIL),
+    {"graphics_active", kLoosePercent, kGauge, 0.2, profiled(NVML_GPM_METRIC_GRAPHICS_UTIL),
      "Time in which any compute or graphics work ran; GPM"},
-    {"sm_active", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_SM_UTIL),
+    {"sm_active", kLoosePercent, kGauge, 0.2, profiled(NVML_GPM_METRIC_SM_UTIL),
      "Share of the multiprocessors that were busy; GPM"},
-    {"sm_occupancy", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_SM_OCCUPANCY),
+    {"sm_occupancy", kLoosePercent, kGauge, 0.2, profiled(NVML_GPM_METRIC_SM_OCCUPANCY),
      "Active warps, of the most that fit; GPM"},
-    {"tensor_active", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_ANY_TENSOR_UTIL),
+    {"tensor_active", kLoosePercent, kGauge, 0.2, profiled(NVML_GPM_METRIC_ANY_TENSOR_UTIL),
      "Time in which the tensor cores worked; GPM"},
-    {"dram_active", "percent", kGauge, 0.2, profiled(NVML_GPM_METRIC_DRAM_BW_UTIL),
+    {"dram_active", kLoosePercent, kGauge, 0.2, profiled(NVML_GPM_METRIC_DRAM_BW_UTIL),
      "Share of the memory's bandwidth in use; GPM"},
-    {"pcie_tx", "bytes/s", kGauge, 0.5,
+    {"pcie_tx", kBytesPerSecond, kGauge, 0.5,
      profiled(NVML_GPM_METRIC_PCIE_TX_PER_SEC).per(kMebi)
          .or_else(from(pcie_throughput<NVML_PCIE_UTIL_TX_BYTES>).per(kKibi)),
      "PCIe traffic from the GPU; GPM, or else a 20 ms count"},
-    {"pcie_rx", "bytes/s", kGauge, 0.5,
+    {"pcie_rx", kBytesPerSecond, kGauge, 0.5,
      profiled(NVML_GPM_METRIC_PCIE_RX_PER_SEC).per(kMebi)
          .or_else(from(pcie_throughput<NVML_PCIE_UTIL_RX_BYTES>).per(kKibi)),
      "PCIe traffic to the GPU; GPM, or else a 20 ms count"},
-    {"nvlink_rx", "bytes/s", kGauge, 0.2,
+    {"nvlink_rx", kBytesPerSecond, kGauge, 0.2,
      profiled(NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC).per(kMebi),
      "NVLink traffic to the GPU, over all links; GPM"},
-    {"nvlink_tx", "bytes/s", kGauge, 0.2,
+    {"nvlink_tx", kBytesPerSecond, kGauge, 0.2,
      profiled(NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC).per(kMebi),
      "NVLink traffic from the GPU, over all links; GPM"},
 };

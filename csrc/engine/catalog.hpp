@@ -63,9 +63,14 @@ struct Recipe {
   }
 };
 
+struct Unit {
+  const char* name;
+  double most;  // Beyond this, in either direction, a figure is impossible.
+};
+
 struct Metric {
   const char* name;
-  const char* unit;
+  Unit unit;
   Kind kind;
   double interval;  // A sampler's default, in seconds.
   Recipe recipe;

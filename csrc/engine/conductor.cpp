@@ -111,6 +111,7 @@ void Conductor::run() {
     if (!take_sample(due_at(tick), tick == 0, next_at)) ++sampler_.missed_ticks_;
     if (tick == 0) sampler_.enter(Sampler::Phase::kRunning);
 
+    sampler_.expect_back(next_at);
     std::unique_lock lock(sampler_.mutex_);
     if (sampler_.changed_.wait_until(lock, os::at(next_at),
                                      [&] { return sampler_.is_stopping_.load(); })) {
@@ -122,7 +123,9 @@ void Conductor::run() {
     tick = next;
   }
 
+  sampler_.expect_back(0);
   if (samples_last) take_sample(Plan::Subset().set(), true, 0);
+  sampler_.expect_back(os::kNever);
   for (Round* round : {quick_.get(), slow_.get()}) {
     round->drain();
     round->withdraw();
@@ -140,6 +143,20 @@ Plan::Subset Conductor::due_at(double tick) {
   return due;
 }
 
+// Leaves the rest of the round behind at `until`, or once no device has answered for `quiet`
+// seconds. While no device at all answers there is nobody to go on for, so it stays.
+void Conductor::settle(Round& round, double until, double quiet) {
+  for (bool is_over = false; !is_over;) {
+    const double limit =
+        std::min(until, std::max(round.progressed_at(), sampler_.awake_since()) + quiet);
+    const bool may_leave = has_news() || sampler_.is_stopping_;
+    const double step = std::min(may_leave ? limit : os::kNever, os::now() + kShortestWait);
+    sampler_.expect_back(step);
+    is_over = (may_leave && os::now() >= limit) || round.wait(step);
+  }
+  round.stop_awaiting();
+}
+
 // Whether it wrote a row, which needs some device to have answered. The first and the last sample
 // are thorough: they wait for every device that is not hung.
 bool Conductor::take_sample(const Plan::Subset& due, bool is_thorough, double next_tick_at) {
@@ -149,13 +166,6 @@ bool Conductor::take_sample(const Plan::Subset& due, bool is_thorough, double ne
   quick_->ask(due, quiet, is_thorough);
   slow_->ask(due, patience(Lane::kSlow), is_thorough);
 
-  // While no device at all answers there is nobody to go on for.
-  const auto settle = [&](Round& round, double until, double quiet_for) {
-    round.wait(until, quiet_for);
-    while (!has_news() && !sampler_.is_stopping_ && !round.wait(os::now() + kShortestWait)) {
-    }
-    round.stop_awaiting();
-  };
   settle(*quick_, os::kNever, quiet);
   // A slow answer is waited for only where that delays no quick one, and else is in a later row.
   const bool has_time = quick_->is_empty() || sampler_.tick_ > 0.1;

@@ -17,6 +17,7 @@ class Conductor {
   class Round;
 
   Plan::Subset due_at(double tick);
+  void settle(Round& round, double until, double quiet);
   bool take_sample(const Plan::Subset& due, bool is_thorough, double next_tick_at);
   bool has_news() const { return sampler_.answers_ != answers_in_rows_; }
 

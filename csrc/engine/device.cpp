@@ -1,5 +1,6 @@
 #include "engine/device.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
@@ -10,15 +11,15 @@ namespace gpuprobe::engine {
 
 using nvml::ok;
 
-Device::Device(std::string uuid, std::optional<unsigned> index, bool is_integrated)
-    : uuid_(std::move(uuid)),
-      traits_{uuid_.rfind("MIG-", 0) == 0, is_integrated},
-      index_(index.value_or(kUnknownIndex)),
+Device::Device(Identity identity, bool is_integrated)
+    : identity_(std::move(identity)),
+      traits_{identity_.is_slice, {is_integrated}},
+      index_(identity_.index.value_or(kUnknownIndex)),
       recent_(metric_count()) {}
 
 WorkerId Device::worker(Lane lane) const {
   const std::optional<unsigned> known = index();
-  return {known ? *known : std::hash<std::string>()(uuid_), lane};
+  return {known ? *known : std::hash<std::string>()(identity_.uuid), lane};
 }
 
 void Device::remember(nvml::Generation generation, nvmlDevice_t handle) {
@@ -29,22 +30,31 @@ void Device::remember(nvml::Generation generation, nvmlDevice_t handle) {
 }
 
 bool Device::is_named(const std::string& uuid) const {
-  return !uuid.empty() && uuid.rfind(uuid_, 0) == 0;
+  if (identity_.uuid.empty()) return true;
+  // What follows a well-formed UUID is rubbish from a driver that did not end the string.
+  const bool is_start_enough = identity_.is_prefix || identity_.uuid.size() == 40;
+  return is_start_enough ? uuid.rfind(identity_.uuid, 0) == 0 : uuid == identity_.uuid;
+}
+
+nvmlDevice_t Device::find_in(const nvml::GpuEntry& gpu) const {
+  if (!traits_.is_slice) return gpu.is_identified && is_named(gpu.uuid) ? gpu.handle : nullptr;
+  const bool needs_slot = identity_.is_shared || identity_.uuid.empty();
+  for (const nvml::SliceEntry& slice : gpu.slices) {
+    if (is_named(slice.uuid) && (!needs_slot || identity_.slot == slice.index)) return slice.handle;
+  }
+  return nullptr;
 }
 
 // The driver may give the handle of a destroyed slice to a new one.
 bool Device::still_names_me(const nvml::Library& nvml, nvmlDevice_t handle) const {
   std::string uuid;
-  return ok(nvml::read_uuid(nvml, handle, uuid)) && is_named(uuid);
+  return identity_.uuid.empty() || (ok(nvml::read_uuid(nvml, handle, uuid)) && is_named(uuid));
 }
 
 Status Device::look_at(const nvml::Lease& lease, unsigned index, nvmlDevice_t& handle) {
   if (Survey::is_waiting_for(index)) return nvml::kSilent;
   const nvml::GpuEntry gpu = nvml::describe_gpu(lease.library(), index);
-  handle = is_named(gpu.uuid) ? gpu.handle : nullptr;
-  for (const nvml::SliceEntry& slice : gpu.slices) {
-    if (traits_.is_slice && is_named(slice.uuid)) handle = slice.handle;
-  }
+  handle = find_in(gpu);
   if (!handle) return ok(gpu.status) ? NVML_ERROR_NOT_FOUND : gpu.status;
   index_.store(index, std::memory_order_relaxed);
   remember(lease.generation(), handle);
@@ -55,28 +65,41 @@ Status Device::look_at(const nvml::Lease& lease, unsigned index, nvmlDevice_t& h
 Status Device::locate(const nvml::Lease& lease, nvmlDevice_t& handle) {
   if (const std::optional<unsigned> last = index()) {
     const Status status = look_at(lease, *last, handle);
-    if (ok(status) || uuid_.empty() || status == NVML_ERROR_UNINITIALIZED) return status;
+    const bool goes_by_place = identity_.uuid.empty() || identity_.is_shared;
+    if (ok(status) || goes_by_place || status == NVML_ERROR_UNINITIALIZED) return status;
   }
 
-  const Listing listing = Survey::take({uuid_});
+  const Listing listing = Survey::take({identity_.uuid});
   if (!ok(listing.status)) return listing.status;
-  Status reason = NVML_ERROR_NOT_FOUND;
-  for (const nvml::GpuEntry& gpu : listing.gpus) {
-    bool is_here = is_named(gpu.uuid);
-    for (const nvml::SliceEntry& slice : gpu.slices) is_here = is_here || is_named(slice.uuid);
-    if (is_here) return look_at(lease, gpu.index, handle);
-    if (!ok(gpu.status)) reason = gpu.status;  // A GPU that cannot tell its UUID may be this one.
-  }
-  return reason;
+  const auto is_here = [&](const nvml::GpuEntry& gpu) { return find_in(gpu) != nullptr; };
+  const auto found = std::find_if(listing.gpus.begin(), listing.gpus.end(), is_here);
+  if (std::count_if(found, listing.gpus.end(), is_here) == 1)
+    return look_at(lease, found->index, handle);
+  // A GPU that cannot tell its UUID may be this one.
+  const auto is_sick = [](const nvml::GpuEntry& gpu) { return !ok(gpu.status); };
+  const auto sick = std::find_if(listing.gpus.begin(), listing.gpus.end(), is_sick);
+  return sick == listing.gpus.end() ? NVML_ERROR_NOT_FOUND : sick->status;
 }
 
-// A handle changes when another library shuts NVML down fully and starts it again.
-Status Device::explain_rejection(const nvml::Lease& lease, nvmlDevice_t rejected) {
+// Two of NVML's codes each stand for several causes.
+Status Device::explain(const nvml::Lease& lease, nvmlDevice_t handle, Status failure) {
+  if (nvml::is_lacking(failure)) return failure;
+  const double now = os::now();
+  for (Recent& recent : recent_) recent.keep(nvml::kNoValue, now);  // It may be lost.
+
+  if (failure == NVML_ERROR_UNKNOWN) {
+    nvmlPstates_t state = 0;
+    const Status other = lease.library().nvmlDeviceGetPerformanceState(handle, &state);
+    return other == NVML_ERROR_UNKNOWN || other == NVML_ERROR_GPU_IS_LOST ? nvml::kVanished
+                                                                          : failure;
+  }
+  if (failure != NVML_ERROR_INVALID_ARGUMENT) return failure;
   // A slice's handle was checked just now, and slices do reject the queries that they lack.
   if (traits_.is_slice) return NVML_ERROR_NOT_SUPPORTED;
+  // A handle changes when another library shuts NVML down fully and starts it again.
   nvmlDevice_t current = nullptr;
   if (const Status status = locate(lease, current); !ok(status)) return status;
-  return current == rejected ? NVML_ERROR_INVALID_ARGUMENT : NVML_ERROR_UNINITIALIZED;
+  return current == handle ? failure : nvml::kRestarted;
 }
 
 }  // namespace gpuprobe::engine

@@ -9,16 +9,26 @@
 #include "engine/catalog.hpp"
 #include "engine/recent.hpp"
 #include "engine/worker.hpp"
+#include "nvml/inventory.hpp"
 #include "nvml/target.hpp"
 
 namespace gpuprobe::engine {
 
 using nvml::Status;
 
+// How a device is told from the others.
+struct Identity {
+  std::string uuid;  // Empty where the driver gave none. The device then goes by its place.
+  std::optional<unsigned> index;
+  std::optional<unsigned> slot;  // Of a MIG slice, where known.
+  bool is_slice = false;
+  bool is_prefix = false;  // `uuid` is only what a user wrote for a GPU that does not answer.
+  bool is_shared = false;  // Another device has the same UUID, so the place counts too.
+};
+
 class Device {
  public:
-  // A sick GPU may have only an index (`uuid` is empty) or only the start of a UUID.
-  Device(std::string uuid, std::optional<unsigned> index, bool is_integrated);
+  Device(Identity identity, bool is_integrated);
 
   // NVML's index (the parent's, for a slice) when the device was last found.
   std::optional<unsigned> index() const {
@@ -42,7 +52,7 @@ class Device {
       }
       const Status status = query(
           nvml::Target{through ? *through : lease.library(), handle, lease.generation(), traits_});
-      return status == NVML_ERROR_INVALID_ARGUMENT ? explain_rejection(lease, handle) : status;
+      return nvml::ok(status) ? status : explain(lease, handle, status);
     });
   }
 
@@ -59,12 +69,13 @@ class Device {
   void remember(nvml::Generation generation, nvmlDevice_t handle);
 
   bool is_named(const std::string& uuid) const;
+  nvmlDevice_t find_in(const nvml::GpuEntry& gpu) const;
   GPUPROBE_APART bool still_names_me(const nvml::Library& nvml, nvmlDevice_t handle) const;
   Status look_at(const nvml::Lease& lease, unsigned index, nvmlDevice_t& handle);
   GPUPROBE_COLD Status locate(const nvml::Lease& lease, nvmlDevice_t& handle);
-  GPUPROBE_COLD Status explain_rejection(const nvml::Lease& lease, nvmlDevice_t rejected);
+  GPUPROBE_COLD Status explain(const nvml::Lease& lease, nvmlDevice_t handle, Status failure);
 
-  const std::string uuid_;
+  const Identity identity_;
   nvml::Traits traits_;
   std::atomic<unsigned> index_;
   std::atomic<nvml::Generation> generation_{0};

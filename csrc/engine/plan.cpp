@@ -1,6 +1,7 @@
 #include "engine/plan.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 namespace gpuprobe::engine {
@@ -9,6 +10,13 @@ namespace {
 // Never after an error that may pass: the fallback would then hide a fault.
 bool calls_for_fallback(Status status) {
   return nvml::is_lacking(status) || status == NVML_ERROR_NO_PERMISSION;
+}
+
+Reading checked(const Metric& row, const Reading& reading) {
+  if (!nvml::ok(reading.status)) return reading;
+  if (reading.value < row.recipe.least || reading.value > row.recipe.most)
+    return Reading::failed(NVML_ERROR_NOT_SUPPORTED);
+  return std::abs(reading.value) <= row.unit.most ? reading : Reading::failed(nvml::kImpossible);
 }
 
 }  // namespace
@@ -40,7 +48,7 @@ Plan::Plan(std::vector<MetricId> metrics, const Subset& wanted) : metrics_(std::
     if (!wanted[i]) continue;
     const Metric& row = metric(metrics_[i]);
     (row.is_slow() ? slow_ : quick_)
-        .push_back({i, &row.recipe, place_of(row.recipe.term), place_of(row.recipe.fallback)});
+        .push_back({i, &row, place_of(row.recipe.term), place_of(row.recipe.fallback)});
   }
 }
 
@@ -90,15 +98,13 @@ void Plan::read(Device& device, Lane lane, GpmSamples& gpm, Reading* readings,
   };
 
   for (const Output& output : outputs(lane)) {
-    const Recipe& recipe = *output.recipe;
+    const Recipe& recipe = output.row->recipe;
     Reading reading = evaluate(recipe.term, output.term);
     if (recipe.fallback.source && calls_for_fallback(reading.status)) {
       const Reading other = evaluate(recipe.fallback, output.fallback);
       if (!nvml::is_lacking(other.status)) reading = other;
     }
-    const bool is_value = reading.value >= recipe.least && reading.value <= recipe.most;
-    readings[output.position] =
-        is_value || !nvml::ok(reading.status) ? reading : Reading::failed(NVML_ERROR_NOT_SUPPORTED);
+    readings[output.position] = checked(*output.row, reading);
   }
 }
 

@@ -50,7 +50,7 @@ class Plan {
   };
   struct Output {
     std::size_t position;
-    const Recipe* recipe;
+    const Metric* row;
     Place term;
     Place fallback;
   };

@@ -6,6 +6,12 @@
 #include "engine/conductor.hpp"
 
 namespace gpuprobe::engine {
+namespace {
+
+constexpr double kOverslept = 0.25;
+constexpr double kLate = 0.1;
+
+}  // namespace
 
 Sampler::Sampler(Devices devices, std::vector<MetricId> metrics, std::vector<double> intervals,
                  std::size_t capacity)
@@ -55,11 +61,20 @@ double Sampler::age() const {
 }
 
 bool Sampler::is_stale() const {
-  const auto is_silent = [](const DeviceState& state) {
-    return state.is_silent(Lane::kQuick) || state.is_silent(Lane::kSlow);
-  };
-  return age() > 2 * tick_ + patience(Lane::kQuick) ||
-         std::any_of(states_.begin(), states_.end(), is_silent);
+  for (std::size_t device = 0; device < devices_.size(); ++device) {
+    if (is_silent(device)) return true;
+  }
+  return is_overdue(os::now() - age() + 2 * tick_, Lane::kQuick);
+}
+
+double Sampler::awake_since() const {
+  const double now = os::now();
+  return now > due_back_at_ + kOverslept && !is_inherited() ? now : resumed_at_.load();
+}
+
+void Sampler::expect_back(double time) {
+  resumed_at_ = awake_since();
+  due_back_at_ = std::max(time, os::now());
 }
 
 void Sampler::publish(const Answer& answer) {
@@ -67,10 +82,11 @@ void Sampler::publish(const Answer& answer) {
   const std::lock_guard lock(mutex_);
   answer.plan.for_each(answer.lane, [&](std::size_t i) {
     const Reading& reading = answer.readings[i];
-    if (!nvml::ok(reading.status)) {
+    // A sensor that the device lacks is no fault, and must not hide one.
+    const bool is_fault = !nvml::ok(reading.status) && !nvml::is_lacking(reading.status);
+    state.failures += is_fault;
+    if (is_fault || (!nvml::ok(reading.status) && state.failures == 0))
       state.last_failure = reading.status;
-      ++state.failures;
-    }
     Cell& latest = cells_[cell_at(i, answer.device)];
     latest.status.store(reading.status, std::memory_order_release);
     latest.value.store(reading.value, std::memory_order_release);
@@ -82,17 +98,19 @@ void Sampler::publish(const Answer& answer) {
   ++answers_;
 }
 
-// A metric repeats its last value until its next is due, but not once the device has gone silent.
+// A metric repeats its last value until its next is due, but not once that is late.
 void Sampler::push_row(double time, std::vector<double>& row) {
   row[0] = time;
   const std::lock_guard lock(mutex_);
   for (std::size_t device = 0; device < devices_.size(); ++device) {
-    const bool is_silent[] = {states_[device].is_silent(Lane::kQuick),
-                              states_[device].is_silent(Lane::kSlow)};
+    const double waited =
+        os::now() - std::max(states_[device].waiting(Lane::kQuick).load(), awake_since());
+    const bool is_gone[] = {waited >= std::clamp(tick_, kLate, patience(Lane::kQuick)),
+                            is_silent(device, Lane::kSlow)};
     for (std::size_t i = 0; i < metrics_.size(); ++i) {
       const std::size_t at = cell_at(i, device);
       row[1 + at] =
-          is_silent[metric(metrics_[i]).is_slow()] ? nvml::kNoValue : cells_[at].value.load();
+          is_gone[metric(metrics_[i]).is_slow()] ? nvml::kNoValue : cells_[at].value.load();
     }
   }
   ring_.push(row);

@@ -53,7 +53,6 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
 
     std::atomic<double>& waiting(Lane lane) { return waiting_since[lane == Lane::kSlow]; }
     double waiting(Lane lane) const { return waiting_since[lane == Lane::kSlow]; }
-    bool is_silent(Lane lane) const { return os::now() - waiting(lane) >= patience(lane); }
   };
 
   Sampler(Devices devices, std::vector<MetricId> metrics, std::vector<double> intervals,
@@ -95,10 +94,24 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   // Seconds since the device that has been quiet the longest answered.
   double age() const;
   bool is_stale() const;
+  // Whether a question put at `since` has waited too long. Time in which this process was
+  // suspended is not the driver's fault, and does not count.
+  bool is_overdue(double since, Lane lane) const {
+    return os::now() - std::max(since, awake_since()) >= patience(lane);
+  }
+  bool is_silent(std::size_t device, Lane lane) const {
+    return is_overdue(states_[device].waiting(lane), lane);
+  }
+  bool is_silent(std::size_t device) const {
+    return is_silent(device, Lane::kQuick) || is_silent(device, Lane::kSlow);
+  }
 
  private:
   friend class Conductor;
 
+  double awake_since() const;
+  // The conductor says when it will next run. If it oversleeps, the whole process has.
+  void expect_back(double time);
   void publish(const Answer& answer);
   void push_row(double time, std::vector<double>& row);
   void enter(Phase phase);
@@ -112,6 +125,8 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   Ring ring_;
   std::vector<Cell> cells_;
   std::vector<DeviceState> states_;
+  std::atomic<double> due_back_at_{os::kNever};
+  std::atomic<double> resumed_at_{-os::kNever};
   std::atomic<std::uint64_t> answers_{0};
   std::atomic<std::uint64_t> missed_ticks_{0};
 

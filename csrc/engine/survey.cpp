@@ -6,7 +6,6 @@
 #include <set>
 
 #include "nvml/facts.hpp"
-#include "nvml/session.hpp"
 
 namespace gpuprobe::engine {
 namespace {
@@ -15,6 +14,8 @@ namespace {
 constexpr double kLongestSilence = 9;
 // ...unless another woke this recently: they take up to 3 s each, and may queue on a lock.
 constexpr double kLongestWake = 4;
+// Some drivers wake every GPU when NVML starts.
+constexpr double kLongestStart = 30;
 // A call that takes longer than this was not simply an answer from a GPU that is awake.
 constexpr double kMoment = 0.05;
 
@@ -45,8 +46,10 @@ class Survey::Opening final : public Batch {
   void run(std::size_t) override {
     listing.status = nvml::Lease().run([&](const nvml::Lease& lease) {
       const nvml::Library& nvml = lease.library();
-      listing.driver_version_status =
-          nvml::read_text(listing.driver_version, nvml.nvmlSystemGetDriverVersion);
+      for (int tries = 2; tries > 0 && !nvml::ok(listing.driver_version_status); --tries) {
+        listing.driver_version_status =
+            nvml::read_text(listing.driver_version, nvml.nvmlSystemGetDriverVersion);
+      }
       return nvml::count_gpus(nvml, count);
     });
   }
@@ -92,7 +95,10 @@ Survey::~Survey() {
 
 bool Survey::wait(double until) {
   if (!describing_) {
-    if (!opening_->wait(until)) return false;
+    const double since = std::min(began_at_, busy_since(lister_of(kWholeDriver)));
+    const double limit =
+        std::max(since + (was_open_ ? kLongestSilence : kLongestStart), last_wake + kLongestWake);
+    if (!opening_->wait(std::min(until, limit))) return os::now() >= limit;
     if (!nvml::ok(opening_->listing.status)) return true;
     describing_ = std::make_shared<Describing>(opening_->count);
     std::vector<Batch::Order> orders;

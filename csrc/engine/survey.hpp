@@ -7,6 +7,7 @@
 
 #include "engine/worker.hpp"
 #include "nvml/inventory.hpp"
+#include "nvml/session.hpp"
 
 namespace gpuprobe::engine {
 
@@ -53,6 +54,7 @@ class Survey {
   const std::vector<std::string> uuids_;
   const double patience_;
   const double began_at_ = os::now();
+  const bool was_open_ = nvml::session::state & nvml::session::kOpen;
   const std::shared_ptr<Opening> opening_;
   std::shared_ptr<Describing> describing_;
 };

@@ -61,7 +61,7 @@ void Window::open(const Readout& ends) {
         if (!lines_[at(i, device)].is_end) begin(i, device, cell.value, cell.status);
       }
       for (const Lane lane : {Lane::kQuick, Lane::kSlow}) {
-        if (opened_at_ - sampler_->state(columns_[device]).waiting(lane) < patience(lane)) continue;
+        if (!sampler_->is_silent(columns_[device], lane)) continue;
         lose(device, lane, opened_at_);
         for (std::size_t i = 0; i < metrics_.size(); ++i) {
           Line& line = lines_[at(i, device)];
@@ -97,7 +97,8 @@ void Window::close() {
     for (const Lane lane : {Lane::kQuick, Lane::kSlow}) {
       // A sampler that has ended has waited for all the answers that were going to come.
       const double since = state.waiting(lane);
-      if (since != os::kNever && (has_ended || state.is_silent(lane))) lose(device, lane, since);
+      if (since != os::kNever && (has_ended || sampler_->is_overdue(since, lane)))
+        lose(device, lane, since);
     }
     for (std::size_t i = 0; i < metrics_.size(); ++i) {
       Line& line = lines_[at(i, device)];
@@ -111,7 +112,7 @@ void Window::on_answer(const Answer& answer) {
   const auto found = std::find(columns_.begin(), columns_.end(), answer.device);
   if (found == columns_.end()) return;
   const auto device = static_cast<std::size_t>(found - columns_.begin());
-  const bool was_silent = answer.ended_at - answer.posted_at >= patience(answer.lane);
+  const bool was_silent = sampler_->is_overdue(answer.posted_at, answer.lane);
   if (was_silent) lose(device, answer.lane, answer.posted_at);
   answer.plan.for_each(answer.lane, [&](std::size_t i) {
     const bool is_of_the_past = metric(metrics_[i]).looks_back();

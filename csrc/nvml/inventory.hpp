@@ -24,6 +24,7 @@ struct SliceEntry : Entry {
 
 struct GpuEntry : Entry {
   Status status = NVML_SUCCESS;  // Why the entry is incomplete.
+  bool is_identified = false;
   bool mig_enabled = false;
   std::vector<SliceEntry> slices;
 };

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <memory>
+#include <utility>
 
 #include "os/host.hpp"
 
@@ -31,9 +32,18 @@ const Library* bind(void* module) {
 
   library.module = module;
   library.path = os::file_holding(reinterpret_cast<void*>(library.nvmlInit_v2.address));
-  library.wide_process_records =
-      os::find_symbol(module, "nvmlDeviceGetConfComputeMemSizeInfo") != nullptr &&
-      os::find_symbol(module, "nvmlDeviceGetRunningProcessDetailList") == nullptr;
+  library.has_process_detail_list =
+      os::find_symbol(module, "nvmlDeviceGetRunningProcessDetailList");
+  library.has_confidential_memory = os::find_symbol(module, "nvmlDeviceGetConfComputeMemSizeInfo");
+  // The older names take the same arguments, and leave out the GPUs that may not be opened.
+  if (!library.nvmlDeviceGetCount_v2 || !library.nvmlDeviceGetHandleByIndex_v2) {
+    const auto use = [&](auto& symbol, const char* name) {
+      if (void* older = os::find_symbol(module, name))
+        symbol.address = reinterpret_cast<decltype(symbol.address)>(older);
+    };
+    use(library.nvmlDeviceGetCount_v2, "nvmlDeviceGetCount");
+    use(library.nvmlDeviceGetHandleByIndex_v2, "nvmlDeviceGetHandleByIndex");
+  }
 
   entry->next = loaded.load();
   while (!loaded.compare_exchange_weak(entry->next, entry.get())) {
@@ -69,6 +79,17 @@ std::vector<std::string> candidate_paths() {
   paths.insert(os::is_wsl() ? paths.begin() : paths.end(), "/usr/lib/wsl/lib/libnvidia-ml.so.1");
   return paths;
 #endif
+}
+
+const Library* library_holding(void* function) {
+  // Looking takes microseconds, and a program calls the same function again and again.
+  thread_local std::pair<void*, const Library*> last{};
+  if (last.first == function) return last.second;
+  std::string failure;
+  const std::string path = os::file_holding(function);
+  void* module = path.empty() ? nullptr : os::open_library(path, failure);
+  last = {function, module ? bind(module) : nullptr};
+  return last.second;
 }
 
 Search find_library() {

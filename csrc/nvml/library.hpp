@@ -62,6 +62,9 @@ namespace gpuprobe::nvml {
   X(nvmlDeviceGetComputeRunningProcesses)         \
   X(nvmlDeviceGetComputeRunningProcesses_v2)      \
   X(nvmlDeviceGetComputeRunningProcesses_v3)      \
+  X(nvmlDeviceGetMPSComputeRunningProcesses)      \
+  X(nvmlDeviceGetMPSComputeRunningProcesses_v2)   \
+  X(nvmlDeviceGetMPSComputeRunningProcesses_v3)   \
   X(nvmlDeviceGetGraphicsRunningProcesses)        \
   X(nvmlDeviceGetGraphicsRunningProcesses_v2)     \
   X(nvmlDeviceGetGraphicsRunningProcesses_v3)
@@ -87,8 +90,8 @@ struct Library {
 
   void* module = nullptr;
   std::string path;
-  // Drivers 535.43 to 535.86 write 32-byte process records under the _v3 names.
-  bool wide_process_records = false;
+  bool has_process_detail_list = false;
+  bool has_confidential_memory = false;
 
   std::vector<std::string> missing_symbols() const;
 };
@@ -100,6 +103,9 @@ struct Search {
 
 // The paths to try, best first: only GPUPROBE_NVML_LIBRARY where that is set.
 std::vector<std::string> candidate_paths();
+
+// The library that holds this function, if that is NVML.
+const Library* library_holding(void* function);
 
 // Loads the first candidate that is an NVML library.
 Search find_library();

@@ -1,77 +1,101 @@
 #include "nvml/processes.hpp"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
+
+#include "nvml/facts.hpp"
 
 namespace gpuprobe::nvml {
 namespace {
 
 // A list costs the driver milliseconds, so the first guess is large enough to need no second call.
 constexpr unsigned kFirstCapacity = 64;
-constexpr unsigned kMostProcesses = 1U << 16;
+// These match gpuprobe/pynvml/_lists.py.
+constexpr int kAttempts = 8;
+constexpr unsigned kLongestList = 1U << 20;
 
-// Every version of the record begins as the first does. Only the stride differs.
-using Head = nvmlProcessInfo_v1_t;
+// Every version of the record begins as the one before does.
 using Widest = nvmlProcessDetail_v1_t;
 
-template <typename Record>
-using Lister = Symbol<Status(nvmlDevice_t, unsigned*, Record*)>;
-
-void add(const Head& record, std::vector<Process>& processes) {
-  const auto same = [&](const Process& known) { return known.pid == record.pid; };
-  // Pid 0 stands for any process that the driver cannot name, so those are not one process.
-  if (record.pid != 0 && std::any_of(processes.begin(), processes.end(), same)) return;
-  const bool known =
-      record.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE);
-  processes.push_back({record.pid, known ? std::optional(record.usedGpuMemory) : std::nullopt});
+template <typename V3, typename V2, typename V1>
+Status add_list(const Target& target, const V3& v3, const V2& v2, const V1& v1, bool is_mps,
+                std::vector<Process>& processes) {
+  const auto list = [&](unsigned* count, void* room) {
+    if (v3) return v3(target.handle, count, static_cast<nvmlProcessInfo_t*>(room));
+    if (v2) return v2(target.handle, count, static_cast<nvmlProcessInfo_v2_t*>(room));
+    return v1(target.handle, count, static_cast<nvmlProcessInfo_v1_t*>(room));
+  };
+  const std::size_t size = v3   ? v3_record_size(target.nvml)
+                           : v2 ? sizeof(nvmlProcessInfo_v2_t)
+                                : sizeof(nvmlProcessInfo_v1_t);
+  std::vector<nvmlProcessInfo_t> records;
+  const Status status = read_process_list(list, size, kFirstCapacity, records);
+  for (const nvmlProcessInfo_t& record : records) {
+    const auto same = [&](const Process& known) { return known.pid == record.pid; };
+    // Pid 0 stands for any process that the driver cannot name, so those are not one process.
+    if (record.pid != 0 && std::any_of(processes.begin(), processes.end(), same)) continue;
+    const bool is_known =
+        record.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE);
+    processes.push_back(
+        {record.pid, is_known ? std::optional(record.usedGpuMemory) : std::nullopt, is_mps});
+  }
+  return status;
 }
 
-template <typename Record>
-Status read_list(const Lister<Record>& list, nvmlDevice_t handle, std::size_t stride,
-                 std::vector<Process>& processes) {
-  std::vector<Widest> buffer;  // Room for the widest record, whichever the driver writes.
-  for (unsigned capacity = kFirstCapacity; capacity <= kMostProcesses;) {
-    buffer.assign(capacity, {});
+}  // namespace
+
+// Drivers 535.43 to 535.86 write 32 bytes. The next took that back, and added the detail list.
+std::size_t v3_record_size(const Library& nvml) {
+  if (nvml.has_process_detail_list) return sizeof(nvmlProcessInfo_t);
+  std::string version;
+  unsigned major = 0;
+  unsigned minor = 0;
+  const bool is_known = ok(read_text(version, nvml.nvmlSystemGetDriverVersion)) &&
+                        std::sscanf(version.c_str(), "%u.%u", &major, &minor) == 2;
+  const bool is_wide =
+      is_known ? major == 535 && minor >= 43 && minor < 98 : nvml.has_confidential_memory;
+  return is_wide ? sizeof(Widest) : sizeof(nvmlProcessInfo_t);
+}
+
+Status read_process_list(const std::function<Status(unsigned*, void*)>& list,
+                         std::size_t record_size, unsigned capacity,
+                         std::vector<nvmlProcessInfo_t>& records) {
+  records.clear();
+  std::vector<Widest> room;  // For the widest record, whichever the driver writes.
+  for (int retries = 0; retries <= kAttempts; ++retries) {
+    room.assign(capacity, {});
     unsigned count = capacity;
-    const Status status = list(handle, &count, reinterpret_cast<Record*>(buffer.data()));
+    const Status status = list(&count, capacity ? room.data() : nullptr);
     if (status == NVML_ERROR_INSUFFICIENT_SIZE) {
-      capacity = 2 * std::clamp(count, capacity, kMostProcesses);
+      if (count > (kLongestList - 5) / 2) return NVML_ERROR_UNKNOWN;
+      capacity = 2 * count + 5;
       continue;
     }
-    if (!ok(status)) return status;
+    if (!ok(status) || capacity == 0) return status;
     if (count > capacity) return NVML_ERROR_UNKNOWN;
+    records.resize(count);
     for (std::size_t i = 0; i < count; ++i) {
-      Head head{};
-      std::memcpy(&head, reinterpret_cast<const char*>(buffer.data()) + i * stride, sizeof head);
-      add(head, processes);
+      const char* record = reinterpret_cast<const char*>(room.data()) + i * record_size;
+      std::memcpy(&records[i], record, std::min(record_size, sizeof records[i]));
     }
     return NVML_SUCCESS;
   }
   return NVML_ERROR_INSUFFICIENT_SIZE;
 }
 
-}  // namespace
-
 Status read_processes(const Target& target, std::vector<Process>& processes) {
   const Library& nvml = target.nvml;
-  nvmlDevice_t handle = target.handle;
-  const auto read_newest = [&](const auto& v3, const auto& v2, const auto& v1) {
-    const std::size_t v3_stride =
-        nvml.wide_process_records ? sizeof(Widest) : sizeof(nvmlProcessInfo_t);
-    if (v3) return read_list(v3, handle, v3_stride, processes);
-    if (v2) return read_list(v2, handle, sizeof(nvmlProcessInfo_v2_t), processes);
-    return read_list(v1, handle, sizeof(nvmlProcessInfo_v1_t), processes);
-  };
-
   processes.clear();
-  const Status compute = read_newest(nvml.nvmlDeviceGetComputeRunningProcesses_v3,
-                                     nvml.nvmlDeviceGetComputeRunningProcesses_v2,
-                                     nvml.nvmlDeviceGetComputeRunningProcesses);
-  if (!ok(compute)) return compute;
-  const Status graphics = read_newest(nvml.nvmlDeviceGetGraphicsRunningProcesses_v3,
-                                      nvml.nvmlDeviceGetGraphicsRunningProcesses_v2,
-                                      nvml.nvmlDeviceGetGraphicsRunningProcesses);
-  return graphics == NVML_ERROR_NOT_SUPPORTED ? compute : graphics;
+#define GPUPROBE_ADD_LIST(name, is_mps) \
+  add_list(target, nvml.name##_v3, nvml.name##_v2, nvml.name, is_mps, processes)
+  Status status = GPUPROBE_ADD_LIST(nvmlDeviceGetComputeRunningProcesses, false);
+  if (!ok(status)) return status;
+  status = GPUPROBE_ADD_LIST(nvmlDeviceGetGraphicsRunningProcesses, false);
+  if (!ok(status) && !is_lacking(status)) return status;
+  status = GPUPROBE_ADD_LIST(nvmlDeviceGetMPSComputeRunningProcesses, true);
+#undef GPUPROBE_ADD_LIST
+  return is_lacking(status) ? NVML_SUCCESS : status;
 }
 
 }  // namespace gpuprobe::nvml

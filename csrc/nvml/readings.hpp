@@ -5,6 +5,14 @@
 
 namespace gpuprobe::nvml {
 
+// Beyond these a figure is no reading. Quota layers, vGPU shims and sick GPUs have all given such.
+constexpr double kMostBytes = 1ULL << 50;
+constexpr double kMostPercent = 100;
+constexpr double kMostWatts = 100'000;
+constexpr double kMostJoules = 1e15;
+constexpr double kMostCelsius = 250;
+constexpr double kMostMegahertz = 100'000;
+
 struct Memory {
   unsigned long long total;
   unsigned long long free;

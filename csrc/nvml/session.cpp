@@ -57,17 +57,29 @@ void Lease::open() {
   if (!ok(status_)) return;
 
   seen_ = session::state.fetch_or(session::kOpen);
-  if (seen_ & session::kOpen) library->nvmlShutdown();  // Another thread was first.
+  if (seen_ & session::kOpen) library->nvmlShutdown();  // Another thread's reference came first.
 }
 
-Status Lease::renew() {
-  // Several threads may notice at once; the generation lets only the first of them act.
-  std::uint64_t word = session::state.load();
-  while ((word & session::kOpen) && session::generation_of(word) == generation() &&
-         !session::state.compare_exchange_weak(word, session::closed(word))) {
+Status Lease::renew(bool was_restarted) {
+  static std::atomic<unsigned> renewals{0};
+  const Library& nvml = library();
+  const auto is_down = [&] {
+    unsigned count = 0;
+    return nvml.nvmlDeviceGetCount_v2(&count) == NVML_ERROR_UNINITIALIZED;
+  };
+  // One call's UNINITIALIZED is no proof: a new reference beside a living one would be a leak.
+  unsigned before = renewals.load();
+  if (was_restarted ? session::generation() == generation() : is_down()) {
+    if (const Status status = nvml.nvmlInit_v2(); !ok(status)) return status;
+    // Several threads may notice at once, and only the first keeps its reference.
+    if (!is_down() && renewals.compare_exchange_strong(before, before + 1)) {
+      session::state.fetch_add(session::kNextGeneration);
+    } else {
+      nvml.nvmlShutdown();
+    }
   }
-  open();
-  return status_;
+  seen_ = session::state.load();
+  return NVML_SUCCESS;
 }
 
 }  // namespace gpuprobe::nvml

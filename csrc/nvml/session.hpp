@@ -58,20 +58,20 @@ class Lease {
   Generation generation() const { return session::generation_of(seen_); }
   const Library& library() const { return *session::library.load(std::memory_order_relaxed); }
 
-  // Takes a new reference, after another library's nvmlShutdown has released ours.
-  GPUPROBE_COLD Status renew();
-
   // Runs `query(lease)`, a second time if NVML turns out to have been shut down under us.
   template <typename Query>
   Status run(Query&& query) {
     if (!ok(status_)) return status_;
-    const Status status = query(*this);
-    if (status != NVML_ERROR_UNINITIALIZED) return status;
-    return ok(renew()) ? query(*this) : status_;
+    Status status = query(*this);
+    if (status != NVML_ERROR_UNINITIALIZED && status != kRestarted) return status;
+    if (status = renew(status == kRestarted); ok(status)) status = query(*this);
+    return status == kRestarted ? NVML_ERROR_UNINITIALIZED : status;
   }
 
  private:
   GPUPROBE_COLD void open();
+  // Takes a new reference, if another library's nvmlShutdown has really released ours.
+  GPUPROBE_COLD Status renew(bool was_restarted);
 
   Seat& seat_;
   std::uint64_t seen_ = 0;

@@ -10,8 +10,11 @@ using Status = nvmlReturn_t;
 
 inline bool ok(Status status) { return status == NVML_SUCCESS; }
 
-// gpuprobe's own status, for a call that has not returned in time. NVML's codes are far smaller.
-constexpr Status kSilent = ~Status{0};
+// gpuprobe's own statuses. NVML's codes are far smaller. gpuprobe/errors.py words the first three.
+constexpr Status kSilent = ~Status{0};      // The call has not returned in time.
+constexpr Status kImpossible = ~Status{1};  // It gave a figure that cannot be true.
+constexpr Status kVanished = ~Status{2};    // The GPU answers UNKNOWN to everything.
+constexpr Status kRestarted = ~Status{3};   // Another library has shut NVML down and started it.
 
 // The card or the driver does not have this, so asking again gives the same answer.
 inline bool is_lacking(Status status) {

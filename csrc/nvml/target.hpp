@@ -1,14 +1,18 @@
 // What a query needs to ask about one device.
 #pragma once
 
+#include <atomic>
+
 #include "nvml/session.hpp"
 
 namespace gpuprobe::nvml {
 
 // What is known of a device for as long as it exists.
 struct Traits {
-  bool is_slice;
-  bool is_integrated;  // It shares the host's memory.
+  const bool is_slice;
+  std::atomic<bool> is_integrated;  // It shares the host's memory.
+  std::atomic<bool> has_given_memory{false};
+  std::atomic<bool> has_given_memory_v2{false};
 };
 
 // Good only while the Lease that it came from lives.

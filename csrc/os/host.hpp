@@ -12,6 +12,8 @@ namespace gpuprobe::os {
 void* open_library(const std::string& path, std::string& failure);
 void* find_symbol(void* library, const char* name);
 std::string file_holding(void* symbol);
+// Null unless the program has loaded CUDA's driver library itself.
+void* loaded_cuda();
 
 void call_in_forked_children(void (*handler)()) noexcept;
 

@@ -72,11 +72,27 @@ void send_byte(std::intptr_t socket) {
 void close_socket(std::intptr_t socket) { close(static_cast<int>(socket)); }
 
 #ifdef __APPLE__
+void* loaded_cuda() { return nullptr; }
 long this_thread_id() { return 0; }
 bool is_thread_alive(long) { return false; }
 bool can_fence_all_threads() noexcept { return false; }
 void fence_all_threads() {}
 #else
+// Not by trying dlopen's RTLD_NOLOAD, with which glibc leaks at every miss, nor by dl_iterate_phdr,
+// whose lock a forked child can inherit.
+void* loaded_cuda() {
+  std::FILE* maps = std::fopen("/proc/self/maps", "re");
+  if (!maps) return nullptr;
+  void* library = nullptr;
+  for (char line[4352]; !library && std::fgets(line, sizeof line, maps);) {
+    if (!std::strstr(line, "/libcuda.so")) continue;
+    line[std::strcspn(line, "\n")] = '\0';
+    library = dlopen(std::strchr(line, '/'), RTLD_LAZY | RTLD_NOLOAD);
+  }
+  std::fclose(maps);
+  return library;
+}
+
 long this_thread_id() { return syscall(SYS_gettid); }
 bool is_thread_alive(long id) { return syscall(SYS_tgkill, getpid(), id, 0) == 0; }
 

@@ -32,6 +32,7 @@ std::string file_holding(void* symbol) {
 void start_thread(const char*, std::function<void()> body) {
   std::thread(std::move(body)).detach();
 }
+void* loaded_cuda() { return GetModuleHandleA("nvcuda.dll"); }
 long this_thread_id() { return 0; }
 bool is_thread_alive(long) { return false; }
 

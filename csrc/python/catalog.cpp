@@ -15,7 +15,7 @@ Names* by_name = nullptr;  // Never destroyed: it holds Python objects.
 py::object describe_metric(const std::string& name) {
   constexpr const char* kinds[] = {"gauge", "counter", "flags"};
   const engine::Metric& row = engine::metric(metric_named(py::str(name).ptr()));
-  return record("unit"_a = row.unit, "kind"_a = kinds[static_cast<int>(row.kind)],
+  return record("unit"_a = row.unit.name, "kind"_a = kinds[static_cast<int>(row.kind)],
                 "interval"_a = row.interval, "period"_a = row.recipe.period,
                 "is_slow"_a = row.is_slow(), "about"_a = row.about);
 }

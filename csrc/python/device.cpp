@@ -145,14 +145,25 @@ PyObject* init_subclass(PyObject* subclass, PyObject*) {
 }
 PyMethodDef init_subclass_method = {"__init_subclass__", init_subclass, METH_NOARGS, nullptr};
 
-PyObject* device_new(PyTypeObject* type, PyObject* arguments, PyObject*) {
+PyObject* device_new(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
+  static const char* names[] = {"uuid",      "index",     "slot",          "is_slice",
+                                "is_prefix", "is_shared", "is_integrated", nullptr};
   const char* uuid = nullptr;
-  int index = 0;  // Negative where unknown.
-  int integrated = 0;
-  if (!PyArg_ParseTuple(arguments, "sip:Device", &uuid, &index, &integrated)) return nullptr;
+  int places[2] = {};  // Negative where unknown.
+  int flags[4] = {};
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "siipppp:Device", const_cast<char**>(names),
+                                   &uuid, &places[0], &places[1], &flags[0], &flags[1], &flags[2],
+                                   &flags[3])) {
+    return nullptr;
+  }
   return translating_exceptions([&] {
-    const auto known = index < 0 ? std::nullopt : std::optional(static_cast<unsigned>(index));
-    auto native = std::make_shared<engine::Device>(uuid, known, integrated != 0);
+    const auto known = [](int place) {
+      return place < 0 ? std::nullopt : std::optional(static_cast<unsigned>(place));
+    };
+    auto native = std::make_shared<engine::Device>(
+        engine::Identity{uuid, known(places[0]), known(places[1]), flags[0] != 0, flags[1] != 0,
+                         flags[2] != 0},
+        flags[3] != 0);
     PyObject* self = type->tp_alloc(type, 0);
     if (self) new (&native_of(self)) std::shared_ptr<engine::Device>(std::move(native));
     return self;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/answers.hpp"
-#include "nvml/status.hpp"
+#include "nvml/processes.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
 
@@ -17,10 +17,6 @@ namespace {
 
 using nvml::Status;
 using Arguments = PyObject* const*;
-
-// These match gpuprobe/pynvml/_lists.py.
-constexpr int kAttempts = 8;
-constexpr unsigned kLongestList = 1U << 20;
 
 #ifdef Py_GIL_DISABLED
 py::object item(PyObject* dict, PyObject* key, Py_ssize_t&) {
@@ -76,12 +72,11 @@ Pointer& pointer_in(PyObject* object) {
   return *static_cast<Pointer*>(bytes_of(object));
 }
 
-// An answer that is to be kept cannot be left to ctypes, not even the first. Says whether the
-// symbol is now in the cache.
-GPUPROBE_COLD bool fill_cache_for_keeping(PyObject* symbol) {
-  if (!package.names || !PyUnicode_CheckExact(symbol) ||
-      PyDict_Contains(package.max_ages, symbol) != 1)
-    return false;
+// A process list, or an answer that is to be kept, is not left to ctypes even the first time. Says
+// whether the symbol is now in the cache.
+GPUPROBE_COLD bool fill_cache(PyObject* symbol, bool is_needed) {
+  if (!package.names || !PyUnicode_CheckExact(symbol)) return false;
+  if (!is_needed && PyDict_Contains(package.max_ages, symbol) != 1) return false;
   if (item(package.names, package.lookup_name, positions.lookup).ptr() != package.own_lookup)
     return false;
   Py_XDECREF(call_python(package.own_lookup, symbol));
@@ -117,11 +112,11 @@ struct DeviceCall {
 // The same for a function whose first argument, the one after the symbol, is a device.
 template <typename... Parameters>
 std::optional<DeviceCall<Parameters...>> find_for_device(Arguments arguments, Py_ssize_t count,
-                                                         Py_ssize_t least) {
+                                                         Py_ssize_t least, bool is_list = false) {
   const bool fits = count >= least && Py_IS_TYPE(arguments[1], package.handle_type);
   if (!fits) return std::nullopt;
   auto function = find<nvmlDevice_t, Parameters...>(arguments[0]);
-  if (!function && fill_cache_for_keeping(arguments[0]))
+  if (!function && fill_cache(arguments[0], is_list))
     function = find<nvmlDevice_t, Parameters...>(arguments[0]);
   if (!function) return std::nullopt;
   return {{arguments[0], function, pointer_in<nvmlDevice_t>(arguments[1])}};
@@ -303,33 +298,30 @@ GPUPROBE_HOT PyObject* fast_struct(PyObject*, Arguments arguments, Py_ssize_t co
       [&] { return record.release().ptr(); });
 }
 
-template <typename Call>
-Status list_processes(const Call& call, std::vector<nvmlProcessInfo_t>& processes) {
-  unsigned count = 0;
-  Status status = call(&count, nullptr);
-  for (int left = kAttempts; left && status == NVML_ERROR_INSUFFICIENT_SIZE; --left) {
-    count = 2 * count + 5;
-    if (count > kLongestList) return NVML_ERROR_UNKNOWN;
-    processes.assign(count, {});
-    status = call(&count, processes.data());
-  }
-  if (count < processes.size()) processes.resize(count);
-  return status;
+std::size_t record_size(std::string_view symbol, void* function) {
+  const nvml::Library* library =
+      symbol.find("_v3") != symbol.npos ? nvml::library_holding(function) : nullptr;
+  return library ? nvml::v3_record_size(*library) : sizeof(nvmlProcessInfo_t);
 }
 
 // (symbol, handle). Gives each record's fields as a tuple.
 PyObject* fast_processes(PyObject*, Arguments arguments, Py_ssize_t count) {
-  const auto call = find_for_device<unsigned*, nvmlProcessInfo_t*>(arguments, count, 2);
+  const auto call = find_for_device<unsigned*, void*>(arguments, count, 2, true);
   if (!call) Py_RETURN_NONE;
   std::vector<nvmlProcessInfo_t> processes;
-  return answer([&] { return list_processes(*call, processes); },
-                [&] {
-                  py::list rows;
-                  for (const auto& [pid, memory, gpu_instance, compute_instance] : processes) {
-                    rows.append(py::make_tuple(pid, memory, gpu_instance, compute_instance));
-                  }
-                  return rows.release().ptr();
-                });
+  const char* symbol = PyUnicode_AsUTF8(call->symbol);
+  if (!symbol) return nullptr;
+  const auto list = [&] {
+    return nvml::read_process_list(
+        *call, record_size(symbol, reinterpret_cast<void*>(call->function)), 0, processes);
+  };
+  return answer(list, [&] {
+    py::list rows;
+    for (const auto& [pid, memory, gpu_instance, compute_instance] : processes) {
+      rows.append(py::make_tuple(pid, memory, gpu_instance, compute_instance));
+    }
+    return rows.release().ptr();
+  });
 }
 
 // Also the `errcheck` of each ctypes function that changes something: it passes on the result.
@@ -371,6 +363,12 @@ PyMethodDef getters[] = {
 
 void register_dropin(py::module_& module) {
   if (PyModule_AddFunctions(module.ptr(), getters) < 0) throw py::error_already_set();
+  module.def(
+      "process_record_size",
+      [](const std::string& symbol, std::uintptr_t function) {
+        return without_gil([&] { return record_size(symbol, reinterpret_cast<void*>(function)); });
+      },
+      "symbol"_a, "function"_a);
   module.def("fast_setup", fast_setup, py::arg("namespace"), py::arg("function_type"),
              py::arg("handle"), py::arg("max_ages"));
 }

@@ -8,6 +8,8 @@
 namespace gpuprobe::python {
 
 #ifdef Py_GIL_DISABLED
+static_assert(PYBIND11_VERSION_HEX < 0x03020000, "See that this pybind11 has no other locks.");
+
 void unlock_pybind11_in_forked_children() {
   static py::detail::internals& internals = py::detail::get_internals();
   os::call_in_forked_children([] {

@@ -31,6 +31,7 @@ py::object details_of(const PostedInspection& self, std::size_t device) {
   py::list listed;
   for (const engine::NamedProcess& process : processes.value) {
     listed.append(record("pid"_a = process.pid, "used_memory"_a = process.used_memory,
+                         "is_mps_client"_a = process.is_mps_client,
                          "command"_a = process.command ? decode(*process.command) : py::none()));
   }
   return record("pci_bus_id"_a = outcome(bus_id.status, decode(bus_id.value)),

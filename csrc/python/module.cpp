@@ -1,7 +1,19 @@
 #include "python/bindings.hpp"
 
-PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
+namespace {
+
+constexpr const char* kOneInterpreter =
+    "gpuprobe cannot be imported in a subinterpreter, or in a second interpreter of one process. "
+    "Import it in the main one; under mod_wsgi, set WSGIApplicationGroup %{GLOBAL}.";
+
+}  // namespace
+
+PYBIND11_MODULE(_bindings, module, pybind11::mod_gil_not_used()) {
   using namespace gpuprobe::python;
+
+  // The core keeps Python objects in globals, which belong to one interpreter.
+  static PyInterpreterState* const owner = PyInterpreterState_Get();
+  if (owner != PyInterpreterState_Get()) throw py::import_error(kOneInterpreter);
 
   module.doc() = "gpuprobe's native core. Private: use the gpuprobe package.";
   unlock_pybind11_in_forked_children();
@@ -18,4 +30,14 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   register_sampler(module);
   register_latest(module);
   register_dropin(module);
+}
+
+// Before Python 3.12, pybind11 hangs on the GIL in a subinterpreter, before our code gets a word
+// in.
+PyMODINIT_FUNC PyInit__core() {
+  if (PY_VERSION_HEX < 0x030C0000 && PyInterpreterState_Get() != PyInterpreterState_Main()) {
+    PyErr_SetString(PyExc_ImportError, kOneInterpreter);
+    return nullptr;
+  }
+  return PyInit__bindings();
 }

@@ -50,8 +50,7 @@ py::object counters(const OwnedSampler& self) {
   py::list devices;
   for (std::size_t device = 0; device < sampler.devices().size(); ++device) {
     const engine::Sampler::DeviceState& state = sampler.state(device);
-    const bool is_silent =
-        state.is_silent(engine::Lane::kQuick) || state.is_silent(engine::Lane::kSlow);
+    const bool is_silent = sampler.is_silent(device);
     devices.append(record("failures"_a = state.failures.load(),
                           "last_status"_a = is_silent ? nvml::kSilent : state.last_failure.load()));
   }

@@ -3,6 +3,7 @@
 
 #include <pybind11/stl.h>
 
+#include "nvml/cuda.hpp"
 #include "python/waiting.hpp"
 
 namespace gpuprobe::python {
@@ -16,7 +17,8 @@ py::object describe_entry(const nvml::GpuEntry& gpu) {
                          "compute_instance"_a = slice.compute_instance));
   }
   return record("index"_a = gpu.index, "uuid"_a = decode(gpu.uuid), "name"_a = decode(gpu.name),
-                "status"_a = gpu.status, "mig_enabled"_a = gpu.mig_enabled, "slices"_a = slices);
+                "status"_a = gpu.status, "is_identified"_a = gpu.is_identified,
+                "mig_enabled"_a = gpu.mig_enabled, "slices"_a = slices);
 }
 
 py::object collect_listing(engine::Survey& survey) {
@@ -28,6 +30,27 @@ py::object collect_listing(engine::Survey& survey) {
                 "driver_version_status"_a = listing.driver_version_status);
 }
 
+// On the calling thread, as a plain read is.
+py::object describe_again(unsigned index) {
+  nvml::GpuEntry gpu;
+  gpu.index = index;
+  gpu.status = without_gil([&] {
+    return nvml::Lease().run([&](const nvml::Lease& lease) {
+      return (gpu = nvml::describe_gpu(lease.library(), index)).status;
+    });
+  });
+  return describe_entry(gpu);
+}
+
+py::object started_cuda() {
+  const auto uuids = without_gil(nvml::started_cuda_uuids);
+  if (!uuids) return py::none();
+  py::list listed;
+  for (const auto& uuid : *uuids)
+    listed.append(py::bytes(reinterpret_cast<const char*>(uuid.data()), uuid.size()));
+  return std::move(listed);
+}
+
 }  // namespace
 
 void register_survey(py::module_& module) {
@@ -35,10 +58,15 @@ void register_survey(py::module_& module) {
       .def(py::init<std::vector<std::string>, double>(), "uuids"_a, "patience"_a)
       .def("wait",
            [](engine::Survey& self, double seconds) {
+             // While a GPU is sick each call with a timeout lists again, and must not queue for the
+             // GIL.
+             if (self.wait(os::now() + std::min(seconds, kLongestHoldInVain))) return true;
              return answering_signals(os::now() + seconds,
                                       [&](double step) { return self.wait(step); });
            })
       .def("collect", collect_listing);
+  module.def("describe_gpu", describe_again, "index"_a);
+  module.def("started_cuda_uuids", started_cuda);
   module.def("listing_epoch", engine::listing_epoch);
   module.def("is_any_worker_busy", engine::is_any_worker_busy);
   module.def("dismiss_idle_threads", [] { without_gil(engine::dismiss_idle_threads); });

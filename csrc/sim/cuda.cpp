@@ -35,6 +35,12 @@ bool starts_with(const std::string& text, const std::string& start) {
   return text.rfind(start, 0) == 0;
 }
 
+// NVML gives a Jetson's without the prefix.
+std::string full_uuid(const Part& part) {
+  return (starts_with(part.uuid, "GPU-") || starts_with(part.uuid, "MIG-") ? "" : "GPU-") +
+         std::string(part.uuid);
+}
+
 Devices slices_of(const Gpu& gpu) {
   Devices slices;
   for (const Part& part : gpu.slices) {
@@ -66,7 +72,7 @@ std::optional<Device> by_uuid(const std::string& entry, const Devices& gpus) {
   if (!starts_with(entry, "GPU-") && !starts_with(entry, "MIG-")) return {};
   Devices matches;
   for (const Device& gpu : gpus) {
-    if (starts_with(gpu.part->uuid, entry)) matches.push_back(gpu);
+    if (starts_with(full_uuid(*gpu.part), entry)) matches.push_back(gpu);
     for (const Device& slice : slices_of(*gpu.gpu)) {
       const std::string by_instance = std::string("MIG-") + gpu.part->uuid + "/" +
                                       std::to_string(slice.part->gpu_instance) + "/" +
@@ -116,6 +122,7 @@ bool is_valid(int device) {
 extern "C" {
 
 int cuInit(unsigned) {
+  if (!visible.empty()) return kSuccess;  // CUDA reads the variables only once.
   const Node* node = attach();
   if (!node) return kNoDevice;
   const Devices gpus = gpus_in_order(*node);
@@ -140,7 +147,7 @@ int cuDeviceGet(int* device, int ordinal) {
 
 int cuDeviceGetUuid_v2(unsigned char* uuid, int device) {
   if (!uuid || !is_valid(device)) return kInvalidDevice;
-  std::string digits = std::string(visible[static_cast<std::size_t>(device)].part->uuid).substr(4);
+  std::string digits = full_uuid(*visible[static_cast<std::size_t>(device)].part).substr(4);
   digits.erase(std::remove(digits.begin(), digits.end(), '-'), digits.end());
   digits.resize(32, '0');
   for (std::size_t i = 0; i < 16; ++i) {

@@ -73,9 +73,9 @@ Status shut_down() {
     const bool last = (word & kReferences) == 1;
     if (!session.compare_exchange_weak(word, word - 1 + (last ? kNextEpoch : 0))) continue;
     if (last) awake = 0;
-    return NVML_SUCCESS;
+    break;
   }
-  return NVML_ERROR_UNINITIALIZED;
+  return NVML_SUCCESS;  // Also for one too many, as nvml.h says and NVIDIA's library does.
 }
 
 Status enter(Call call, Node*& node) {

@@ -75,10 +75,10 @@ _orders: dict[object, list[str] | None] = {}
 
 
 def fastest_first(
-    uuids: tuple[str, ...], nvml_path: str | None, deadline: Deadline
+    uuids: tuple[str, ...], nvml_path: str | None, deadline: Deadline, models: object
 ) -> list[str] | None:
     """These UUIDs in CUDA's default order; or None, with a warning. Either answer is kept."""
-    key = uuids, nvml_path
+    key = uuids, nvml_path, models
     if key in _orders:
         return _orders[key]
     try:

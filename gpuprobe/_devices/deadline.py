@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ..errors import GpuProbeError
-    from .topology import Inventory, View
+    from .inventory import Inventory
+    from .topology import View
 
 ENDLESS = float("inf")
 
@@ -28,6 +29,7 @@ class Deadline:
     epoch = 0
     inventory: Inventory | None = None
     is_spent_on_listing = False
+    comparison: tuple[_core.Readout, float] | None = None
     view: View | None = None
 
     def __init__(self, timeout: float | None, *, may_block: bool = True) -> None:
@@ -52,6 +54,11 @@ class Deadline:
         if self.left() and not self._may_block:
             raise NotYet
         return False
+
+    def tidy(self) -> None:
+        """A plain call leaves no thread behind, since Python warns of a fork beside one."""
+        if self.is_endless and self._may_block:
+            _core.dismiss_idle_threads()
 
     def missed(self, action: str) -> GpuProbeError:
         return _core.make_error(SILENT, action, None)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from .. import _core
-from ..errors import GpuLostError
+from ..errors import GpuLostError, NotSupportedError
 
-# GPUs that have no memory of their own, by a word of their name.
-_INTEGRATED = frozenset({"GB10", "Thor", "Orin"})
+# GPUs that have no memory of their own, by a word of their name. The core also knows them by their
+# compute capability.
+_INTEGRATED = frozenset({"GB10", "JMJWOA", "Thor", "Orin", "Xavier", "Tegra", "(nvgpu)"})
 
 
 class Device(_core.Device):
@@ -20,7 +21,7 @@ class Device(_core.Device):
     _bus_id: str | None
     _capability: tuple[int, int] | None
     _found_in: int
-    _key: str | int
+    _key: str | tuple[str, int | None, int | None]
     _name: str
     _parent: Device | None
     _uuid: str
@@ -48,7 +49,7 @@ class Device(_core.Device):
             try:
                 _core.read_uuid(self)  # Any query finds the device afresh.
                 self._found_in = generation
-            except GpuLostError:
+            except (GpuLostError, NotSupportedError):
                 if _core.last_index(self) is None:
                     raise
         index = _core.last_index(self)
@@ -79,6 +80,9 @@ class Device(_core.Device):
         return hash(self._key)
 
     def __reduce__(self) -> tuple[object, ...]:
+        if isinstance(self._key, tuple):  # It has no UUID, or not one of its own.
+            uuid, index, slot = self._key
+            return make_device, (uuid, self._name, index, self._parent, slot, True)
         # By UUID alone: the index may be another GPU's where this is unpickled.
         return make_device, (self.uuid, self._name, None, self._parent)
 
@@ -94,12 +98,28 @@ class Device(_core.Device):
         return f"<gpuprobe.Device: {', '.join(filter(None, (self._name, str(self))))}>"
 
 
-def make_device(uuid: str, name: str, index: int | None, parent: Device | None = None) -> Device:
+def make_device(
+    uuid: str,
+    name: str,
+    index: int | None,
+    parent: Device | None = None,
+    slot: int | None = None,
+    is_shared: bool = False,
+) -> Device:
     """A sick GPU has no name, and has either no UUID or no index and the start of a UUID."""
-    integrated = not _INTEGRATED.isdisjoint(name.replace("-", " ").split())
-    device = _core.Device.__new__(Device, uuid, -1 if index is None else index, integrated)
-    device._key = uuid or index or 0
-    device._uuid = uuid if name or index is not None else ""
+    is_prefix = index is None and not name
+    device = _core.Device.__new__(
+        Device,
+        uuid=uuid,
+        index=-1 if index is None else index,
+        slot=-1 if slot is None else slot,
+        is_slice=parent is not None or uuid.startswith("MIG-"),
+        is_prefix=is_prefix,
+        is_shared=is_shared,
+        is_integrated=not _INTEGRATED.isdisjoint(name.replace("-", " ").split()),
+    )
+    device._key = uuid if uuid and not is_shared else (uuid, index, slot)
+    device._uuid = "" if is_prefix else uuid
     device._name = name
     device._parent = parent
     device._bus_id = device._capability = None

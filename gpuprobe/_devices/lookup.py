@@ -6,9 +6,10 @@ import os
 import sys
 
 from .. import _core
-from ..errors import DeviceNotFoundError, DriverNotLoadedError, LibraryNotFoundError
+from ..errors import DeviceNotFoundError, DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
 from .device import Device, known_uuid, make_device
-from .topology import current_view, inventory
+from .inventory import inventory
+from .topology import current_view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def gpu_count() -> int:
     """
     if sys.platform == "win32":
         try:
-            import torch
+            torch = __import__("torch")  # A bundler would follow a statement, on every system.
         except ImportError:
             return 0
         return int(torch.cuda.device_count())
@@ -111,17 +112,28 @@ def _by_text(text: str, deadline: Deadline | None) -> Device:
     number = text.removeprefix("cuda:")
     if text != number and number.isascii() and number.removeprefix("-").isdigit():
         return find_device(int(number), deadline)
+    # NVML does not give every UUID its prefix.
+    if text and not text.startswith(("cuda", "cpu")):
+        looks_like_one = len(text) >= 8 and not text.strip("0123456789abcdefABCDEF-")
+        try:
+            gpu = _by_uuid(text, deadline)
+            if looks_like_one or known_uuid(gpu) == text:
+                return gpu
+        except GpuProbeError:
+            if looks_like_one:
+                raise
     raise ValueError(f"A device is {_FORMS}, not {text!r}.")
 
 
 def _by_uuid(start: str, deadline: Deadline | None) -> Device:
     machine = inventory(deadline, [start])
-    everything = machine.by_place.values()
-    matches = [each for each in everything if (known_uuid(each) or "").startswith(start)]
+    matches = machine.matching(start)
     if len(matches) == 1:
         return matches[0]
-    if not matches and machine.silent:  # It cannot tell its UUID, and may be the one.
+    if not matches and (machine.silent or machine.doubt()):  # One that cannot tell may be the one.
         return make_device(start, "", None)
     found = f"{len(matches)} devices have" if matches else "No device has"
-    listing = "".join(f"\n  {each}" for each in matches or everything)
-    raise DeviceNotFoundError(f"{found} a UUID that starts with {start!r}. Choose from:{listing}")
+    listing = "".join(f"\n  {each}" for each in matches or machine.by_place.values())
+    is_shared = len({*map(known_uuid, matches)}) == 1
+    advice = "Name them by ordinal:" if is_shared else "Choose from:"
+    raise DeviceNotFoundError(f"{found} a UUID that starts with {start!r}. {advice}{listing}")

@@ -8,8 +8,9 @@ from _operator import index
 from .. import _core
 from ..errors import DeviceNotFoundError
 from .device import known_uuid
+from .inventory import inventory
 from .lookup import choose_devices, device
-from .topology import View, current_view, inventory
+from .topology import View, current_view, last_view
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 
 def numbering_now(deadline: Deadline | None = None) -> Numbering:
     """It does not touch the driver."""
-    return _core.kept_view() or (deadline and deadline.view) or _core.cuda_variables()
+    return (
+        _core.kept_view() or (deadline and deadline.view) or last_view() or _core.cuda_variables()
+    )
 
 
 def select(which: Devices, deadline: Deadline | None = None) -> Selection:
@@ -43,7 +46,8 @@ def select(which: Devices, deadline: Deadline | None = None) -> Selection:
     # Devices named by UUID must not wait for a silent GPU only to learn their ordinals.
     if not isinstance(numbering, View):
         uuids = [known_uuid(gpu) or "" for gpu in devices]
-        if inventory(deadline, uuids).listing.is_final:
+        machine = inventory(deadline, uuids)
+        if machine.listing.is_final and not machine.doubt():
             numbering = current_view(deadline)
     return Selection(devices, numbering)
 
@@ -91,7 +95,9 @@ class Selection:
     def column(self, which: DeviceLike) -> int:
         if hasattr(which, "__index__") and not isinstance(which, bool):
             found = self.columns.get(index(which))  # type: ignore[arg-type]
-        elif isinstance(which, str) and which in (uuids := [*map(known_uuid, self.devices)]):
+        elif (
+            isinstance(which, str) and (uuids := [*map(known_uuid, self.devices)]).count(which) == 1
+        ):
             found = uuids.index(which)  # With no driver, as on the machine that opens a pickle.
         else:
             gpu = device(which)

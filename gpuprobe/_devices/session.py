@@ -27,21 +27,22 @@ def shutdown() -> None:
 class nvml_context:
     """Keep NVML initialised for a block, or for each call of a decorated function.
 
-    gpuprobe's own calls never need it. Where the program has imported pynvml, that is initialised
-    for the block too, since code written for NeMo-RL's helper calls pynvml inside it.
+    gpuprobe's own calls never need it. Where the program has imported pynvml or the drop-in, that
+    is initialised for the block too, since code written for NeMo-RL's helper calls pynvml in it.
     """
 
     def __init__(self) -> None:
-        self._held: list[tuple[_core.Hold, Any]] = []
+        self._held: list[tuple[_core.Hold, list[Any]]] = []
 
     def __enter__(self) -> None:
         hold = _core.Hold()
-        pynvml = sys.modules.get("pynvml")
-        self._held.append((hold, pynvml if _try_pynvml(pynvml, "nvmlInit") else None))
+        modules = dict.fromkeys(map(sys.modules.get, ("pynvml", "gpuprobe.pynvml")))
+        self._held.append((hold, [each for each in modules if _try_pynvml(each, "nvmlInit")]))
 
     def __exit__(self, *exception: object) -> None:
-        hold, pynvml = self._held.pop()
-        _try_pynvml(pynvml, "nvmlShutdown")
+        hold, modules = self._held.pop()
+        for module in modules:
+            _try_pynvml(module, "nvmlShutdown")
         hold.release()
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:

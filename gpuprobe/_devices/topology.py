@@ -1,94 +1,45 @@
-"""Which devices this machine has, and which of them CUDA would show."""
+"""Which of this machine's devices CUDA would show, and in what order."""
 
 from __future__ import annotations
 
 import _operator
+import time
 
 from .. import _core, visible
-from ..errors import NO_PERMISSION, SILENT, DeviceNotFoundError
+from ..errors import LOST, NO_PERMISSION, SILENT, DeviceNotFoundError, is_lacking
 from .deadline import Deadline
 from .device import Device, known_uuid, make_device
+from .inventory import Inventory, as_cuda_has_it, inventory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
     from typing import SupportsIndex
 
-
-class Inventory:
-    """Every GPU and MIG slice, as one survey found them. A sick GPU keeps its place."""
-
-    def __init__(self, listing: _core._Listing, epoch: int) -> None:
-        if listing.status:
-            raise _core.make_error(listing.status, "list the GPUs", None)
-        self.listing, self.epoch = listing, epoch
-        self.gpus: list[Device] = []
-        self.by_place: dict[int | tuple[int, int], Device] = {}
-        self.usable: list[visible.Gpu] = []
-        self.names: dict[str, str] = {}
-
-        for entry in listing.gpus:
-            index, uuid = entry.index, entry.uuid
-            gpu = self.by_place[index] = make_device(uuid, entry.name, index)
-            self.gpus.append(gpu)
-            parts = []
-            for part in entry.slices:
-                self.by_place[index, part.slot] = make_device(part.uuid, part.name, index, gpu)
-                parts.append(
-                    visible.Slice(part.slot, part.uuid, part.gpu_instance, part.compute_instance)
-                )
-            # NVML counts a GPU that this process may not open. CUDA does not.
-            if uuid or entry.status != NO_PERMISSION:
-                self.usable.append(visible.Gpu(index, uuid, parts if entry.mig_enabled else None))
-            if entry.name:
-                self.names[uuid] = entry.name
-
-        major = listing.driver_version.partition(".")[0]
-        self.driver_major = int(major) if major.isdecimal() else 0
-
-    @property
-    def driver_version(self) -> str:
-        if status := self.listing.driver_version_status:
-            raise _core.make_error(status, "read the driver's version", None)
-        return self.listing.driver_version
-
-    @property
-    def silent(self) -> list[Device]:
-        return [self.gpus[entry.index] for entry in self.listing.gpus if entry.status == SILENT]
-
-    def settles(self, uuids: Sequence[str]) -> bool:
-        """Whether no GPU that is still to answer could change what these whole UUIDs mean."""
-        if self.listing.is_final:
-            return True
-        return bool(uuids) and {*uuids} <= {*map(known_uuid, self.by_place.values())}
-
-    def in_cuda_order(
-        self, value: str | None, order: str | None, deadline: Deadline | None = None
-    ) -> list[visible.Gpu]:
-        """CUDA puts the fastest first, which matters only to indices, and among mixed cards."""
-        is_mixed = len(set(self.names.values())) > 1
-        if not is_mixed or order == "PCI_BUS_ID" or value == "" or visible.names_uuids(value):
-            return self.usable
-        from .cuda_order import fastest_first  # It needs subprocess, which is slow to import.
-
-        wanted = tuple(gpu.uuid for gpu in self.usable)
-        uuids = fastest_first(wanted, _core.find_library().path, deadline or Deadline(None))
-        if uuids is None:
-            return self.usable
-        return sorted(self.usable, key=lambda gpu: uuids.index(gpu.uuid))
+_MODEL = ("memory_total", "sm_clock_max")  # With the name, these tell models apart.
 
 
 class View:
     """The devices that CUDA shows for one value of CUDA_VISIBLE_DEVICES."""
 
     def __init__(self, variables: _core._Variables, deadline: Deadline | None = None) -> None:
-        self.value = value = variables.visible
-        uuids = uuids_in(value)
+        self.variables, self.value = variables, variables.visible
+        started = _core.started_cuda_uuids()
+        uuids = uuids_in(self.value) if started is None else [*map(_format_uuid, started)]
         self.machine = machine = inventory(deadline, uuids)
+        # CUDA reads the variable once, so from then on its own list counts.
+        value = None if started is None else _as_value(uuids, machine)
+        self.follows_cuda = value is not None
+        if value is None:
+            value, uuids = self.value, uuids_in(self.value)
+            self.machine = machine = inventory(deadline, uuids) if started else machine
+
+        is_named = machine.has(uuids)
+        if value != "" and not is_named and (error := machine.doubt()):
+            raise error
         self.is_settled = machine.settles(uuids)
-        self.translation = visible.translate(
-            value, machine.in_cuda_order(value, variables.order, deadline), machine.driver_major
-        )
+        self.is_lasting = is_named or (self.is_settled and not machine.has_failures)
+        gpus = in_cuda_order(machine, value, variables.order, deadline)
+        self.translation = visible.translate(value, gpus, machine.driver_major)
         self.devices = tuple(
             make_device(place, "", None) if isinstance(place, str) else machine.by_place[place]
             for place in self.translation.devices
@@ -105,36 +56,14 @@ class View:
     def __str__(self) -> str:
         setting = "unset" if self.value is None else visible.shorten(self.value)
         problem = f": {self.translation.problem}" if self.translation.problem else ""
+        if self.follows_cuda:
+            problem = (
+                ", but CUDA has started in this process and keeps the devices that it had then"
+            )
         listing = "".join(f"\n  cuda:{i} is {device}" for i, device in enumerate(self.devices))
         shown = f"Use one of these:{listing}" if listing else "No device is visible."
         advice = "" if listing or self.value is None else " Correct the variable, or unset it."
         return f"CUDA_VISIBLE_DEVICES is {setting}{problem}. {shown}{advice}"
-
-
-_inventory: Inventory | None = None
-
-
-def inventory(deadline: Deadline | None = None, uuids: Sequence[str] = ()) -> Inventory:
-    """With `uuids`, it waits for no other GPU once those are found."""
-    # No lock, since a survey waits for the driver. Threads that race each take their own.
-    global _inventory
-    known = _inventory
-    if known and known.epoch == _core.listing_epoch() and known.settles(uuids):
-        return known
-    deadline = deadline or Deadline(None)
-    if deadline.inventory and (deadline.is_spent_on_listing or deadline.inventory.settles(uuids)):
-        return deadline.inventory
-
-    if not deadline.survey:
-        deadline.epoch = _core.listing_epoch()
-        deadline.survey = _core.Survey(uuids, deadline.for_listing())
-    deadline.wait(deadline.survey.wait)
-    listing, deadline.survey = deadline.survey.collect(), None
-    if deadline.is_endless:
-        _core.dismiss_idle_threads()  # Python warns of a fork beside a thread.
-    known = _inventory = deadline.inventory = Inventory(listing, deadline.epoch)
-    deadline.is_spent_on_listing = not (uuids and known.settles(uuids))
-    return known
 
 
 def uuids_in(value: str | None) -> list[str]:
@@ -142,26 +71,103 @@ def uuids_in(value: str | None) -> list[str]:
     return value.removesuffix(",").split(",") if value and visible.names_uuids(value) else []
 
 
+def _format_uuid(raw: bytes) -> str:
+    return "GPU-" + "-".join(raw[a:b].hex() for a, b in ((0, 4), (4, 6), (6, 8), (8, 10), (10, 16)))
+
+
+def _as_value(uuids: list[str], machine: Inventory) -> str | None:
+    """CUDA's devices as a value of the variable, or None if NVML does not know them."""
+    own = filter(None, map(known_uuid, machine.by_place.values()))
+    known = {f"GPU-{uuid[4:]}": uuid for uuid in map(as_cuda_has_it, own)}
+    unnamed = sum(not entry.is_identified for entry in machine.listing.gpus)
+    if len({*uuids}) < len(uuids) or len({*uuids} - known.keys()) > unnamed:
+        return None
+    return ",".join(known.get(uuid, uuid) for uuid in uuids)
+
+
+def in_cuda_order(
+    machine: Inventory, value: str | None, order: str | None, deadline: Deadline | None = None
+) -> list[visible.Gpu]:
+    """CUDA puts the fastest first, which matters only to indices, and among different models."""
+    gpus = machine.usable
+    if len(gpus) < 2 or order == "PCI_BUS_ID" or value == "" or visible.names_uuids(value):
+        return gpus
+    deadline = deadline or Deadline(None)
+    models = _models(machine, deadline)
+    if all(len(traits) < 2 for traits in models):
+        return gpus
+    from .cuda_order import fastest_first  # It needs subprocess, which is slow to import.
+
+    wanted = tuple(gpu.uuid for gpu in gpus)
+    uuids = fastest_first(wanted, _core.find_library().path, deadline, models)
+    return gpus if uuids is None else sorted(gpus, key=lambda gpu: uuids.index(gpu.uuid))
+
+
+def _models(machine: Inventory, deadline: Deadline) -> tuple[frozenset[object], ...]:
+    """The names, sizes and top clocks that occur. One that could not be read counts as new."""
+    entries = [entry for entry in machine.listing.gpus if entry.is_identified]
+    names = frozenset(entry.name or entry.index for entry in entries)
+    if len(names) > 1:
+        return (names,)
+    if machine.models is None:
+        if not deadline.comparison:
+            readout = _core.Plan(_MODEL).post(tuple(machine.gpus[each.index] for each in entries))
+            allowed = min(_core.PATIENCE, max(deadline.for_listing(), deadline.left() / 4))
+            deadline.comparison = readout, time.monotonic() + allowed
+        readout, until = deadline.comparison
+        deadline.wait(
+            lambda left: (
+                readout.wait(min(left, until - time.monotonic())) or time.monotonic() >= until
+            )
+        )
+        table = memoryview(bytearray(8 * len(_MODEL) * len(entries))).cast("d")
+        notes, deadline.comparison = readout.collect(table), None
+        deadline.tidy()
+        found: list[set[object]] = [set() for _ in _MODEL]
+        for cell, status in enumerate(notes.statuses if notes else [0] * len(table)):
+            if not (is_lacking(status) or status in (*LOST, NO_PERMISSION, SILENT)):
+                found[cell // len(entries)].add(-cell - 1 if status else table[cell])
+        machine.models = tuple(map(frozenset, found))
+    return machine.models
+
+
 def current_view(deadline: Deadline | None = None) -> View:
     """The core keeps a view for as long as it holds, and its helpers index that directly."""
     view = _core.kept_view() or (deadline.view if deadline else None)
     if view:
         return view
-    variables = _core.cuda_variables()
-    view = View(variables, deadline)
+    view = last_view()
+    if not view or view.machine is not inventory(deadline, uuids_in(view.value)):
+        view = View(_core.cuda_variables(), deadline)
     if deadline:
         deadline.view = view
-    if view.is_settled:
+    _keep(view)
+    return view
+
+
+_last_view: View | None = None  # Where it rests on a failure, which the core could not recheck.
+
+
+def last_view() -> View | None:
+    """The view that is not lasting, if it is of today's variables. The driver is not asked."""
+    view = _last_view
+    is_current = view and view.is_settled and view.machine.epoch == _core.listing_epoch()
+    return view if view and is_current and view.variables == _core.cuda_variables() else None
+
+
+def _keep(view: View) -> None:
+    global _last_view
+    _last_view = None if view.is_lasting else view
+    if view.is_lasting:
         _core.keep_view(
             view,
-            visible=variables.visible,
-            order=variables.order,
+            visible=view.variables.visible,
+            order=view.variables.order,
             epoch=view.machine.epoch,
             devices=view.devices,
             uuids=tuple(map(known_uuid, view.devices)),
             indices=tuple(map(_core.last_index, view.devices)),
         )
-    return view
 
 
 _core.set_twins(

@@ -47,7 +47,7 @@ class Measurement(Summary):
         devices, interval, given, synchronize = self._options
         if self._open:
             raise GpuProbeError("This measurement is already open. Call measure() for each block.")
-        sampler = given or Sampler(METRICS + self._metrics, interval, devices=devices, capacity=1)
+        sampler = given or self._own_sampler(devices, interval)
         selection = sampler._selection
         columns = [*range(len(sampler.devices))]
         if given and devices is not None:
@@ -85,6 +85,14 @@ class Measurement(Summary):
             self._closed = Closed(
                 window.results, selection, sampler.intervals, self._metrics, ended - began
             )
+
+    def _own_sampler(self, devices: Devices, interval: Any) -> Sampler:
+        if self._metrics and (interval is None or hasattr(interval, "keys")):
+            # A mean or a peak needs more samples than a display does.
+            quick = (CATALOG[name] for name in self._metrics if not CATALOG[name].is_slow)
+            usual = {each.name: min(each.interval, 0.1) for each in quick if each.kind != "counter"}
+            interval = {**usual, **(interval or {})}
+        return Sampler(METRICS + self._metrics, interval, devices=devices, capacity=1)
 
     def __getstate__(self) -> dict[str, object]:
         """Only the results travel."""

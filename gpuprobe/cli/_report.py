@@ -10,14 +10,16 @@ from typing import Any
 from .. import CATALOG, METRICS, Device, _core
 from .._devices.deadline import Deadline
 from .._devices.device import known_name, known_uuid
+from .._devices.inventory import Inventory, inventory
 from .._devices.processes import process_name
-from .._devices.topology import Inventory, current_view, inventory
+from .._devices.topology import current_view
 from .._sampling.snapshot import taking_snapshot
 from .._sampling.steps import run
 from ..errors import AccessError, GpuProbeError, NotSupportedError
 from ._options import for_reading
 
 FACTS = ("nvml_index", "uuid", "name", "pci_bus_id", "compute_capability", "parent")
+_NOT_SUPPORTED = 3
 _FRACTIONAL_UNITS = ("W", "J", "s")
 
 
@@ -74,6 +76,7 @@ class Report:
             if processes:
                 listed = [*map(_process, details.processes.value)]
                 row.take("processes", details.processes.status, listed, "list the processes")
+                row.values["mps"] = any(map(_is_of_mps, details.processes.value))
 
     @property
     def versions(self) -> dict[str, str | None]:
@@ -83,7 +86,8 @@ class Report:
 
 def gather(deadline: Deadline) -> dict[str, Any]:
     """Everything that the table shows. `gpuprobe --json` prints it as it is."""
-    machine, visible = inventory(deadline), current_view(deadline).devices
+    machine = inventory(deadline)
+    visible = () if machine.doubt() else current_view(deadline).devices  # Its row names the cause.
     devices = list(machine.by_place.values())  # Each GPU, followed by its MIG slices.
     report = Report(machine, devices, (*METRICS, "power_limit"), deadline, processes=True)
     rows = [
@@ -102,7 +106,7 @@ def _identify(row: Row, machine: Inventory, details: _core._Details) -> None:
     gpu, index = row.device, _core.last_index(row.device)
     entry = None if index is None else machine.listing.gpus[index]
     row.is_mig_parent = bool(entry and entry.mig_enabled and not gpu.parent)
-    failure = (entry.status if entry else 0) or details.pci_bus_id.status
+    failure = (entry.status if entry else 0) or details.pci_bus_id.status or _NOT_SUPPORTED
     for name, value in (
         ("nvml_index", index),
         ("uuid", known_uuid(gpu)),
@@ -112,6 +116,11 @@ def _identify(row: Row, machine: Inventory, details: _core._Details) -> None:
     for name in ("pci_bus_id", "compute_capability"):
         outcome = getattr(details, name)
         row.take(name, outcome.status, outcome.value)
+    if entry and entry.status and entry.is_identified:
+        row.errors = {
+            "slices": _core.make_error(entry.status, "list the devices", gpu),
+            **row.errors,
+        }
     row.values["parent"] = known_uuid(gpu.parent) if gpu.parent else None
 
 
@@ -124,3 +133,7 @@ def _plain_number(value: float, unit: str) -> float | None:
 def _process(process: _core._NamedProcess) -> dict[str, Any]:
     name = process_name(process.pid, process.command)
     return {"pid": process.pid, "name": name, "used_memory": process.used_memory}
+
+
+def _is_of_mps(process: _core._NamedProcess) -> bool:
+    return process.is_mps_client or "nvidia-cuda-mps" in (process.command or "")

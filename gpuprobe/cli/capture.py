@@ -14,8 +14,8 @@ from typing import Any
 
 from .. import CATALOG, Device, __version__, _core
 from .._devices.deadline import Deadline
-from .._devices.topology import inventory
-from ..errors import SILENT, DriverTimeoutError, GpuProbeError
+from .._devices.inventory import inventory
+from ..errors import DriverTimeoutError, GpuProbeError
 from ..sim._capture import FORMAT, NO_ANSWER, VERSION
 from ..sim._functions import FUNCTIONS
 from ..sim._install import MARK
@@ -105,12 +105,16 @@ def _gpu(entry: _core._Gpu, rows: dict[Any, Row], is_silent: bool) -> dict[str, 
         for part in entry.slices
     ]
     return {
-        "error": NO_ANSWER if is_silent or entry.status == SILENT else entry.status or None,
+        "error": NO_ANSWER if is_silent else _listing_error(entry, row),
         "pci_bus_id": _entry(row, "pci_bus_id"),
         "compute_capability": _entry(row, "compute_capability"),
         **_device(row),
         "slices": slices if entry.mig_enabled else None,
     }
+
+
+def _listing_error(entry: _core._Gpu, row: Row) -> int | str | None:
+    return _code(_core.make_error(entry.status, "list", row.device)) if entry.status else None
 
 
 def _latencies(devices: list[Device], deadline: Deadline) -> dict[str, float]:

@@ -22,6 +22,7 @@ from ._report import gather
 from ._text import plain
 
 _MOST_ENTRIES = 64
+_MPS_VARIABLES = {"CUDA_MPS_PIPE_DIRECTORY", "NVML_MPS_DEVICE_ENUMERATION"}
 
 Sections = dict[str, Callable[[], Iterator[str]]]
 
@@ -47,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         "Environment": _environment,
         "Driver": lambda: _driver(report()),
         "GPUs": lambda: _gpus(report()),
-        "What CUDA shows": lambda: _visible(deadline),
+        "What CUDA shows": lambda: _visible(deadline, report()),
     }
     problems = _print_json(sections, report) if options.json else _print_text(sections)
     return 1 if problems else 0
@@ -134,7 +135,12 @@ def _gpus(report: dict[str, Any]) -> Iterator[str]:
         yield Problem("the driver lists no GPU")
 
 
-def _visible(deadline: Deadline) -> Iterator[str]:
+def _visible(deadline: Deadline, report: dict[str, Any]) -> Iterator[str]:
+    if _MPS_VARIABLES & os.environ.keys() or any(row["mps"] for row in report["devices"]):
+        yield (
+            "MPS is in use. It renumbers its clients' ordinals by the control daemon's own "
+            "CUDA_VISIBLE_DEVICES, so they may differ from these: name GPUs by UUID"
+        )
     view = current_view(deadline)
     entries = view.translation.entries
     for position, entry in enumerate(entries[:_MOST_ENTRIES], start=1):

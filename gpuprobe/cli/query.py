@@ -10,9 +10,10 @@ from typing import Any
 
 from .. import CATALOG
 from .._devices.device import known_uuid
+from .._devices.inventory import inventory
 from .._devices.lookup import choose_devices
-from .._devices.topology import current_view, inventory
-from ..errors import DeviceNotFoundError, unknown_metric
+from .._devices.topology import current_view
+from ..errors import DeviceNotFoundError, DriverTimeoutError, unknown_metric
 from ._options import Commands, add_devices_option, add_driver_options, add_json_option, deadline_of
 from ._report import FACTS, Report
 from ._text import csv_number, csv_text, plain
@@ -61,9 +62,10 @@ def run(options: argparse.Namespace) -> int:
         rows.append({name: _in_units(name, values[name], options.units) for name in fields})
         if problem := row.problem(fields):
             print(f"gpuprobe: {plain(str(problem))}", file=sys.stderr)
+    status = int(all(isinstance(row.problem(fields), DriverTimeoutError) for row in report.rows))
     if options.json:
         print(json.dumps(rows, indent=2))
-        return 0
+        return status
     writer = csv.writer(sys.stdout, lineterminator="\n")
     if not options.no_header:
         writer.writerow(fields)
@@ -71,7 +73,7 @@ def run(options: argparse.Namespace) -> int:
         cells = [_cell(values[name]) for name in fields]
         # The csv module would put quotes round a lone empty cell, and `[ -z ]` would not see it.
         writer.writerow(cells if cells != [""] else [])
-    return 0
+    return status
 
 
 def _in_units(name: str, value: Any, units: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from .._devices.inventory import inventory
 from .._devices.topology import View, current_view
 from ._options import deadline_of
 from ._report import gather
@@ -22,12 +23,14 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps(report, indent=2))
     else:
         console = make_console()
-        for part in _render(report, current_view(deadline), console.width):
+        for part in _render(
+            report, None if inventory(deadline).doubt() else current_view(deadline), console.width
+        ):
             console.print(part)
     return 0
 
 
-def _render(report: dict[str, Any], view: View, width: int) -> Iterator[RenderableType]:
+def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[RenderableType]:
     yield (
         plain(f"Driver {report['driver'] or 'unknown'}, CUDA {report['cuda'] or 'unknown'}") + "\n"
     )
@@ -70,7 +73,7 @@ def _render(report: dict[str, Any], view: View, width: int) -> Iterator[Renderab
     notes = [row["problem"] for row in rows if row["problem"]]
     if any(row["unified_memory"] for row in rows):
         notes.append("* The host's memory, which this GPU shares.")
-    if view.translation.problem:
+    if view and view.translation.problem:
         source = "" if view.value is None else "CUDA_VISIBLE_DEVICES: "
         notes.append(f"{source}{view.translation.problem}.")
     yield from (f"\n{plain(note)}" for note in notes)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import json
 import logging
 import os
-import re
 from dataclasses import replace
-from pathlib import Path
 
+from .. import _core
 from .._devices.lookup import started_torch_device
 from .._quantities import check_seconds
 from ..errors import GpuProbeError
@@ -118,15 +116,7 @@ def _read_receipt() -> dict[str, object]:
 
 
 def _has_cuda_started() -> bool:
-    if started_torch_device() is not None:
-        return True
-    # Not dlopen's RTLD_NOLOAD, with which glibc leaks at every miss.
-    maps = Path("/proc/self/maps")
-    loaded = maps.exists() and re.search(rb"/.*/libcuda\.so[.\d]*$", maps.read_bytes(), re.M)
-    if not loaded:
-        return False
-    count_devices = ctypes.CDLL(os.fsdecode(loaded[0])).cuDeviceGetCount
-    return bool(count_devices(ctypes.byref(ctypes.c_int())) == 0)  # It fails before cuInit.
+    return started_torch_device() is not None or _core.started_cuda_uuids() is not None
 
 
 def _place_by_launcher(visible: int, launch: Launch, allow_sharing: bool) -> tuple[int, int]:

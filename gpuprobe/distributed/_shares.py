@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from .. import _core, visible
 from .._devices.deadline import Deadline
 from .._devices.device import known_uuid
-from .._devices.topology import inventory, uuids_in
+from .._devices.inventory import inventory
+from .._devices.topology import in_cuda_order, uuids_in
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
 from . import _slurm
 
@@ -49,7 +50,10 @@ def _read_list(value: str | None, timeout: float) -> Pool:
     for silent in machine.silent:
         logging.getLogger("gpuprobe").warning("%s is not answering, and keeps its place.", silent)
 
-    gpus = machine.in_cuda_order(value, os.environ.get("CUDA_DEVICE_ORDER"), deadline)
+    if not machine.has(uuids_in(value)) and (error := machine.doubt()):
+        raise error
+    gpus = in_cuda_order(machine, value, os.environ.get("CUDA_DEVICE_ORDER"), deadline)
+    _core.dismiss_idle_threads()
     if value is None:
         value = ",".join(map(str, range(len(gpus))))
     # Not the devices that CUDA shows: it hides MIG slices from one process that several can use.

@@ -11,6 +11,21 @@ from ._keeping import configure
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import Any
+
+
+class _Metadata:
+    """Stands on sys.meta_path for _metadata.py, whose imports are slow and seldom needed."""
+
+    @staticmethod
+    def find_spec(*arguments: Any, **keywords: Any) -> None:
+        return None
+
+    @staticmethod
+    def find_distributions(context: Any = None) -> Any:
+        from ._metadata import find
+
+        return find(getattr(context, "name", None) or "")
 
 
 def install(
@@ -28,4 +43,6 @@ def install(
             "other imports, or start the program with `python -m gpuprobe.pynvml`."
         )
     configure(max_age, keep_open)
+    if present is None:
+        sys.meta_path.insert(0, _Metadata)
     sys.modules["pynvml"] = _public

@@ -104,7 +104,7 @@ def nvmlShutdown() -> None:
     try:
         reference = _references.pop()
     except IndexError:  # The driver has one count for the process: what is left is not ours.
-        raise NVMLError(NVML_ERROR_UNINITIALIZED) from None
+        return
     if reference is _BORROWED:
         pass
     elif _keeps_open and not _kept:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ctypes import byref, c_uint
+from ctypes import _CFuncPtr, byref, c_uint, c_void_p, cast, sizeof  # type: ignore[attr-defined]
 
-from .._core import fast_processes
+from .._core import fast_processes, process_record_size
 from . import _structs as c
 from ._base import (
     NVML_VALUE_NOT_AVAILABLE_ulonglong,
@@ -24,19 +24,31 @@ _UNKNOWN = NVML_VALUE_NOT_AVAILABLE_ulonglong.value
 
 
 def _list_through_ctypes(symbol: str, handle: c.c_nvmlDevice_t) -> list[tuple[int, int, int, int]]:
-    function, count = _public._nvmlGetFunctionPointer(symbol), c_uint()
-    status, found = function(handle, byref(count), None), []
+    """For a client's own function or handle. That may still lead to the driver's."""
+    function, count, record = (
+        _public._nvmlGetFunctionPointer(symbol),
+        c_uint(),
+        c.c_nvmlProcessInfo_t,
+    )
+    status, found, room = function(handle, byref(count), None), None, 0
     for _ in _ATTEMPTS:
         if status != NVML_ERROR_INSUFFICIENT_SIZE:
             break
-        count.value = 2 * count.value + 5
-        found = _new_array(c.c_nvmlProcessInfo_t, count.value)
+        room = count.value = 2 * count.value + 5
+        found = _new_array(
+            record, room + room // 3 + 1
+        )  # Some drivers' records are a third longer.
         status = function(handle, byref(count), found)
     if status:
         raise NVMLError(status)
-    return [
-        (p.pid, p.usedGpuMemory, p.gpuInstanceId, p.computeInstanceId) for p in found[: count.value]
-    ]
+    if found is None:
+        return []
+    real = function if isinstance(function, _CFuncPtr) else getattr(_public.nvmlLib, symbol, None)
+    size = sizeof(record)
+    if isinstance(real, _CFuncPtr):
+        size = process_record_size(symbol, cast(real, c_void_p).value or 0)
+    records = (record.from_buffer(found, i * size) for i in range(min(count.value, room)))
+    return [(p.pid, p.usedGpuMemory, p.gpuInstanceId, p.computeInstanceId) for p in records]
 
 
 def _list(symbol: str, handle: c.c_nvmlDevice_t) -> list[nvmlFriendlyObject]:

@@ -35,6 +35,7 @@ PUBLISHED_LATENCIES = {
     "nvmlDeviceGetPcieThroughput": 20e-3,
     "nvmlDeviceGetComputeRunningProcesses": 4.5e-3,
     "nvmlDeviceGetGraphicsRunningProcesses": 4.5e-3,
+    "nvmlDeviceGetMPSComputeRunningProcesses": 4.5e-3,
     "nvmlInit": 7.7e-3,
     "nvmlInitWithFlags": 7.7e-3,
     "nvmlShutdown": 7.7e-3,

@@ -141,7 +141,7 @@ class GpuSpec:
         fault: int = 0,
         **more_readings: Any,
     ) -> None:
-        if not (is_number(load) and load >= 0):
+        if not (is_number(load) and 0 <= load <= 1):
             raise ValueError(f"The load is a number from 0 to 1, not {load!r}.")
         if slices is not None and not (
             isinstance(slices, Sequence) and all(isinstance(each, SliceSpec) for each in slices)

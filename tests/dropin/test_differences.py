@@ -160,8 +160,7 @@ def test_extra_shutdown(gpu_sim):
     gpuprobe.get_free_memory_bytes(0)
     ours.nvmlInit()
     ours.nvmlShutdown()
-    with pytest.raises(ours.NVMLError_Uninitialized):
-        ours.nvmlShutdown()
+    ours.nvmlShutdown()
     assert gpu_sim.calls("nvmlShutdown") == 1
     pynvml.nvmlShutdown()
     assert gpu_sim.calls("nvmlShutdown") == 2

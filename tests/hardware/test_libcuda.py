@@ -9,7 +9,7 @@ from support import VISIBLE_CASES
 import gpuprobe
 from gpuprobe import _core
 from gpuprobe._devices.cuda_order import ask_libcuda
-from gpuprobe._devices.topology import inventory
+from gpuprobe._devices.inventory import inventory
 
 SETTINGS = {
     ascii((case["value"], *case.get("env", {}).values())): case for case in VISIBLE_CASES["cases"]

@@ -12,15 +12,27 @@ from gpuprobe import CATALOG, sim
 MIB = 1 << 20
 # The ids that `nvidia-smi dmon` takes, and the size of the unit that it prints.
 PROFILED = {
-    "graphics_active": (1, 1), "sm_active": (2, 1), "sm_occupancy": (3, 1),
-    "tensor_active": (5, 1), "dram_active": (10, 1),
-    "nvlink_rx": (60, MIB), "nvlink_tx": (61, MIB),
+    "graphics_active": (1, 1),
+    "sm_active": (2, 1),
+    "sm_occupancy": (3, 1),
+    "tensor_active": (5, 1),
+    "dram_active": (10, 1),
+    "nvlink_rx": (60, MIB),
+    "nvlink_tx": (61, MIB),
 }
 # How far a value may stray from nvidia-smi's before and after it, by metric or else by unit.
 SLACK = {
-    "bytes": 256 * MIB, "percent": 15, "W": 30, "°C": 3, "MHz": 200, "s": 0.01,
-    "bytes/s": 200 * MIB, "memory_total": MIB, "memory_reserved": MIB,
-    "power_limit": 0.01, "sm_clock_max": 0,
+    "bytes": 256 * MIB,
+    "percent": 15,
+    "W": 30,
+    "°C": 3,
+    "MHz": 200,
+    "s": 0.01,
+    "bytes/s": 200 * MIB,
+    "memory_total": MIB,
+    "memory_reserved": MIB,
+    "power_limit": 0.01,
+    "sm_clock_max": 0,
 }
 
 

@@ -115,9 +115,8 @@ def test_unified_memory_is_the_hosts_and_says_so(gpu_sim):
     assert gpuprobe.snapshot("memory_free").unified_memory == (True,)
 
 
-@pytest.mark.gpu_sim("unified")
-def test_an_unrecognised_part_gets_the_error(gpu_sim):
-    gpu_sim.gpus[0].name = "NVIDIA GB100"
+@pytest.mark.gpu_sim(sim.Node(sim.Card("NVIDIA GB100", None, (10, 0), 700, speed=1)))
+def test_an_unrecognised_part_gets_the_error():
     with pytest.raises(gpuprobe.NotSupportedError):
         gpuprobe.get_free_memory_bytes(0)
 

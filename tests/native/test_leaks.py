@@ -147,6 +147,8 @@ def test_asyncio(context):
         await gpuprobe.aio.snapshot(timeout=60)
         await gpuprobe.aio.wait_for_memory(0, 1)
 
+    for _ in range(300):  # The workers' pool and the allocator's arenas grow before they settle.
+        asyncio.run(ask())
     assert not leaks(lambda: asyncio.run(ask()), [context.gpu])
 
 

@@ -44,9 +44,9 @@ def test_an_error_is_not_kept_and_voids_the_value_before(gpu_sim):
     gpu = gpuprobe.device(0)
     gpu.read("power")
     gpu_sim.gpus[0].lost = True
-    for max_age in (None, 600):
+    for read in (gpu.temperature, lambda: gpu.read("power", max_age=600)):
         with pytest.raises(gpuprobe.GpuLostError):
-            gpu.read("power", max_age=max_age)
+            read()
     gpu_sim.gpus[0].lost = False
     assert gpu.read("power", max_age=600) == gpu_sim.gpus[0].power
 

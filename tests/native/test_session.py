@@ -57,7 +57,7 @@ def test_context_holds_through_shutdown_and_serves_pynvml(gpu_sim):
     with gpuprobe.nvml_context():
         gpuprobe.shutdown()
         assert pynvml.nvmlDeviceGetCount() == 8
-        assert references(gpu_sim) == 2
+        assert references(gpu_sim) == 2 + ("gpuprobe.pynvml" in sys.modules)
     assert references(gpu_sim) == 0
 
 

@@ -22,7 +22,8 @@ def test_every_metric_matches_the_single_reading(gpu_sim, visible):
     assert gpuprobe.snapshot("power", gpu_sim.gpus[7].uuid)["power"].tolist() == [9]
 
 
-def test_metrics_that_share_a_call_make_it_once(gpu_sim):
+def test_metrics_that_share_a_call_make_it_once(gpu_sim, monkeypatch):
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # Else listing compares their memory.
     snap = gpuprobe.snapshot(["memory_used", "power", "memory_free", "power"], [1, "cuda:2"])
     assert snap.metrics == ("memory_used", "power", "memory_free")
     assert snap["memory_used"].tolist() == [gpu_sim.gpus[i].memory_used for i in (1, 2)]
