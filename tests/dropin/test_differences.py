@@ -187,3 +187,18 @@ def test_replacing_the_check(monkeypatch):
         monkeypatch.setattr(module, "_nvmlCheckReturn", lambda status: status)
     theirs, mine = both("nvmlDeviceGetFanSpeed", Scenario(error=3))
     assert (theirs.result, mine.result) == (0, ours.NVMLError_NotSupported())
+
+
+@pytest.mark.gpu_sim("driver-535")
+def test_wide_process_records(gpu_sim):
+    gpu_sim.gpus[1].clear_processes()
+    pids = [11, 12, 13]  # Few enough that pynvml's spare room takes the overrun.
+    for pid in pids:
+        gpu_sim.gpus[1].add_process(pid, "1GiB")
+    listed = {}
+    for module in (pynvml, ours):
+        module.nvmlInit()
+        found = module.nvmlDeviceGetComputeRunningProcesses(module.nvmlDeviceGetHandleByIndex(1))
+        listed[module] = [each.pid for each in found]
+        module.nvmlShutdown()
+    assert listed[ours] == pids != listed[pynvml]
