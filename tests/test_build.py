@@ -23,7 +23,9 @@ def test_declarations_have_the_real_headers_layout(tmp_path):
         if isinstance(record := header.types[name], Record):
             facts += [f"offsetof({name}, {member.name})" for member in record.members]
     assert "offsetof(nvmlMemory_v2_t, free)" in facts
-    values = run_c(f'printf("%lld\\n", (long long)({fact}));' for fact in facts)
+    # nvml.h defines this one in place, without a name.
+    named = "typedef typeof(((nvmlGpmMetric_t*)0)->metricInfo) nvmlGpmMetric_metricInfo_t;"
+    values = run_c([named, *(f'printf("%lld\\n", (long long)({fact}));' for fact in facts)])
     checks = [f"static_assert({f} == {v});" for f, v in zip(facts, values, strict=True)]
     source = tmp_path / "check.cpp"
     source.write_text("\n".join(["#include <cstddef>", f'#include "{cpp.API}"', *checks]))
@@ -31,7 +33,7 @@ def test_declarations_have_the_real_headers_layout(tmp_path):
 
 
 def test_the_core_names_no_function_that_changes_a_gpu():
-    names = set(re.findall(rb"(?<!_)nvml[A-Z]\w+(?=\0)", Path(_core.__file__).read_bytes()))
+    names = set(re.findall(rb"(?<![_\d])nvml[A-Z]\w+(?=\0)", Path(_core.__file__).read_bytes()))
     others = {name for name in names if not re.match(rb"nvml(Device|System)Get", name)}
     sampling = b"QueryDeviceSupport SampleAlloc SampleFree SampleGet MigSampleGet MetricsGet"
     assert others == {
