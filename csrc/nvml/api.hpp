@@ -27,7 +27,6 @@
 // clang-format off
 #pragma once
 
-inline constexpr int NVML_VALUE_NOT_AVAILABLE = -1;
 inline constexpr unsigned int nvmlMemory_v2 = 33554472;
 inline constexpr unsigned int NVML_FI_DEV_ECC_SBE_VOL_TOTAL = 3;
 inline constexpr unsigned int NVML_FI_DEV_ECC_DBE_VOL_TOTAL = 4;

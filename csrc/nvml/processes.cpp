@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "nvml/facts.hpp"
+#include "nvml/readings.hpp"
 
 namespace gpuprobe::nvml {
 namespace {
@@ -35,8 +36,8 @@ Status add_list(const Target& target, const V3& v3, const V2& v2, const V1& v1, 
     const auto same = [&](const Process& known) { return known.pid == record.pid; };
     // Pid 0 stands for any process that the driver cannot name, so those are not one process.
     if (record.pid != 0 && std::any_of(processes.begin(), processes.end(), same)) continue;
-    const bool is_known =
-        record.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE);
+    // All ones means "not available", and anything near it is no size either.
+    const bool is_known = static_cast<double>(record.usedGpuMemory) < kMostBytes;
     processes.push_back(
         {record.pid, is_known ? std::optional(record.usedGpuMemory) : std::nullopt, is_mps});
   }

@@ -111,11 +111,12 @@ Status read_energy(const Target& target, double& joules) {
 }
 
 // The two calls give the same figure, so any failure of the newer may fall back on the older.
+// The newer is signed, so there all ones is -1.
 Status read_temperature(const Target& target, int& celsius) {
   nvmlTemperature_t versioned{nvmlTemperature_v1, NVML_TEMPERATURE_GPU, 0};
   const Status newer = target.nvml.nvmlDeviceGetTemperatureV(target.handle, &versioned);
   celsius = versioned.temperature;
-  if (ok(newer)) return at_most(kMostCelsius, newer, celsius);
+  if (ok(newer)) return celsius == -1 ? kImpossible : at_most(kMostCelsius, newer, celsius);
   unsigned plain = 0;
   const Status older =
       target.nvml.nvmlDeviceGetTemperature(target.handle, NVML_TEMPERATURE_GPU, &plain);

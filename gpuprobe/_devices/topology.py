@@ -38,6 +38,8 @@ class View:
             raise error
         self.is_settled = machine.settles(uuids)
         self.is_lasting = is_named or (self.is_settled and not machine.has_failures)
+        if value != "" and not uuids:
+            _warn_of_guessed_ordinals(machine)
         gpus = in_cuda_order(machine, value, variables.order, deadline)
         self.translation = visible.translate(value, gpus, machine.driver_major)
         self.devices = tuple(
@@ -64,6 +66,21 @@ class View:
         shown = f"Use one of these:{listing}" if listing else "No device is visible."
         advice = "" if listing or self.value is None else " Correct the variable, or unset it."
         return f"CUDA_VISIBLE_DEVICES is {setting}{problem}. {shown}{advice}"
+
+
+def _warn_of_guessed_ordinals(machine: Inventory) -> None:
+    """A lost GPU is taken to be like the others, which only several whole ones make likely."""
+    known = [gpu for gpu in machine.listing.gpus if gpu.is_identified]
+    lost = [gpu for gpu in machine.listing.gpus if not gpu.is_identified and gpu.status in LOST]
+    if lost and known and (len(known) == 1 or any(gpu.mig_enabled for gpu in known)):
+        import logging
+
+        logging.getLogger("gpuprobe").warning(
+            "NVML GPU %s was lost before it could be listed, and is numbered as a whole GPU like "
+            "the others. If it had MIG slices or was another model, ordinals are not what they "
+            "were: name GPUs by UUID.",
+            ", ".join(str(gpu.index) for gpu in lost),
+        )
 
 
 def uuids_in(value: str | None) -> list[str]:

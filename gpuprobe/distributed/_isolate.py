@@ -89,6 +89,7 @@ def isolate_cuda_device(
     if not is_settled:
         share = share_of(pool.entries, position, workers, sharing)[: 1 if first_only else None]
         os.environ[_VISIBLE] = ",".join(share)
+        pool.warn_of_hidden(share)
     os.environ[ISOLATED] = "1"
     os.environ[_RECEIPT] = json.dumps(
         {

@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .. import _core, visible
 from .._devices.deadline import Deadline
@@ -23,6 +23,20 @@ class Pool:
 
     entries: list[str] = field(default_factory=list)
     identities: list[str] = field(default_factory=list)
+    gpus: list[visible.Gpu] = field(default_factory=list)
+    driver_major: int = 0
+
+    def warn_of_hidden(self, share: list[str]) -> None:
+        """CUDA shows no whole GPU beside a MIG slice, and not every slice beside another."""
+        if not any(gpu.slices for gpu in self.gpus):
+            return
+        shown = len(visible.translate(",".join(share), self.gpus, self.driver_major).devices)
+        if shown < len(share):
+            logging.getLogger("gpuprobe").warning(
+                "CUDA shows one process only %d of %s, because of MIG. Start a worker for each.",
+                shown,
+                ",".join(share),
+            )
 
 
 def read_pool(timeout: float) -> Pool:
@@ -34,7 +48,8 @@ def read_pool(timeout: float) -> Pool:
         return Pool()
     node = _read_list(None, timeout)
     ours = _slurm.granted_among(node.entries)
-    return Pool([node.entries[i] for i in ours], [node.identities[i] for i in ours])
+    entries, identities = [node.entries[i] for i in ours], [node.identities[i] for i in ours]
+    return replace(node, entries=entries, identities=identities)
 
 
 def _read_list(value: str | None, timeout: float) -> Pool:
@@ -76,7 +91,8 @@ def _read_list(value: str | None, timeout: float) -> Pool:
                 text if isinstance(place, str) else known_uuid(machine.by_place[place]) or text
             )
     has_mig_parent = any(place in slices for place in chosen)
-    return Pool(identities if has_mig_parent else list(chosen.values()), identities)
+    entries = identities if has_mig_parent else list(chosen.values())
+    return Pool(entries, identities, gpus, machine.driver_major)
 
 
 def share_of(entries: list[str], position: int, workers: int, allow_sharing: bool) -> list[str]:

@@ -121,6 +121,8 @@ class SimulatedDevice:
 
     @uuid.setter
     def uuid(self, text: str) -> None:
+        if not text:  # That marks an empty slot.
+            raise ValueError('For no UUID, call fail("nvmlDeviceGetUUID", "NOT_SUPPORTED").')
         self._part.uuid = encode(text)
 
     @property

@@ -40,6 +40,7 @@ def test_free_memory_that_wraps_round_is_none(gpu_sim, version):
         ("memory_util", 101, "utilization"),
         ("power", (2**32 - 1) / 1000, "power"),
         ("temperature", 65535, "temperature"),
+        ("temperature", 2**32 - 1, "temperature"),
         ("sm_clock", 2**32 - 1, "clocks"),
         ("fan_speed", 2**32 - 1, None),
         ("pcie_replays", 2**32 - 1, None),
@@ -51,6 +52,29 @@ def test_an_impossible_figure_is_an_error(gpu_sim, metric, value, method):
     assert "cannot be true" in str(gpuprobe.snapshot(metric, 0).errors[metric, 0])
     with pytest.raises(gpuprobe.GpuProbeError, match="cannot be true"):
         getattr(gpu, method)() if method else gpu.read(metric)
+
+
+def test_the_simulator_says_how_to_take_a_uuid_away(gpu_sim):
+    with pytest.raises(ValueError, match="nvmlDeviceGetUUID"):
+        gpu_sim.gpus[0].uuid = ""
+
+
+@pytest.mark.gpu_sim("single")
+def test_a_process_of_an_impossible_size_has_none(gpu_sim):
+    gpu_sim.gpus[0].add_process(13, 2**50)
+    assert gpuprobe.device(0).processes() == [(13, None)]
+
+
+@pytest.mark.parametrize(
+    ("gpu_sim", "is_a_guess"),
+    [("mig", True), ("mixed", True), ("h100", False)],
+    indirect=["gpu_sim"],
+)
+def test_ordinals_that_rest_on_a_guess_are_announced_once(gpu_sim, caplog, is_a_guess):
+    gpu_sim.gpus[1].lost = True
+    for _ in range(3):
+        gpuprobe.get_free_memory_bytes(0)
+    assert caplog.text.count("NVML GPU 1 was lost before it could be listed") == is_a_guess
 
 
 @pytest.mark.gpu_sim("unified")

@@ -134,6 +134,16 @@ def test_every_mig_slice_is_dealt_out(gpu_sim, listed):
     assert results(*jobs) == [([uuid], uuid) for uuid in uuids]
 
 
+@pytest.mark.gpu_sim("mig")
+@pytest.mark.parametrize(("workers", "warns"), [("2", True), ("4", False)])
+def test_a_share_that_cuda_would_not_show_whole_is_announced(caplog, workers, warns):
+    def call():
+        isolate()
+        return "CUDA shows one process only 1 of" in caplog.text
+
+    assert results(({"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": workers}, call)) == [warns]
+
+
 @pytest.mark.parametrize(
     "variables",
     [{"CUDA_VISIBLE_DEVICES": value} for value in ("", "-1", "NoDevFiles", "0,0")]
