@@ -102,6 +102,7 @@ bool Survey::wait(double until) {
     if (!nvml::ok(opening_->listing.status)) return true;
     describing_ = std::make_shared<Describing>(opening_->count);
     std::vector<Batch::Order> orders;
+    orders.reserve(opening_->count);
     for (unsigned i = 0; i < opening_->count; ++i) orders.push_back({i, lister_of(i)});
     describing_->post(orders);
   }

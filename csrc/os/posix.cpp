@@ -86,7 +86,7 @@ void* loaded_cuda() {
   void* library = nullptr;
   for (char line[4352]; !library && std::fgets(line, sizeof line, maps);) {
     if (!std::strstr(line, "/libcuda.so")) continue;
-    line[std::strcspn(line, "\n")] = '\0';
+    if (char* end = std::strchr(line, '\n')) *end = '\0';
     library = dlopen(std::strchr(line, '/'), RTLD_LAZY | RTLD_NOLOAD);
   }
   std::fclose(maps);

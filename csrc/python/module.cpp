@@ -32,8 +32,8 @@ PYBIND11_MODULE(_bindings, module, pybind11::mod_gil_not_used()) {
   register_dropin(module);
 }
 
-// Before Python 3.12, pybind11 hangs on the GIL in a subinterpreter, before our code gets a word
-// in.
+// Up to Python 3.11, pybind11 hangs on the GIL in a subinterpreter before it runs the code above.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): Python chooses the name.
 PyMODINIT_FUNC PyInit__core() {
   if (PY_VERSION_HEX < 0x030C0000 && PyInterpreterState_Get() != PyInterpreterState_Main()) {
     PyErr_SetString(PyExc_ImportError, kOneInterpreter);

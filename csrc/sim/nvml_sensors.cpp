@@ -102,8 +102,9 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned l
   const Wire& wire = target.node->getters[static_cast<std::size_t>(call)][0];
   if (const Status status = sense(*target.part, wire, unused)) return status;
   const Meter& meter = target.gpu->meters[target.gpu->meter & 1];
-  *energy = static_cast<unsigned long long>(
-      meter.millijoules + meter.milliwatts * ((now_ns() - meter.since_ns) / 1000) / 1'000'000);
+  const auto millijoules =
+      meter.millijoules + meter.milliwatts * ((now_ns() - meter.since_ns) / 1000) / 1'000'000;
+  *energy = static_cast<unsigned long long>(millijoules);
   return NVML_SUCCESS;
 }
 

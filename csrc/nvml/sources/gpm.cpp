@@ -86,8 +86,13 @@ void GpmSamples::release() {
   taken_at_ = kNoValue;
 }
 
-const Source sources::gpm{
-    [](const Request& request) { return request.gpm.read(request); }, true,
-    [](const Target& target, GpmSamples& samples) { return samples.begin(target); }};
+namespace {
+
+Status read_gpm(const Request& request) { return request.gpm.read(request); }
+Status begin_gpm(const Target& target, GpmSamples& samples) { return samples.begin(target); }
+
+}  // namespace
+
+const Source sources::gpm{read_gpm, true, begin_gpm};
 
 }  // namespace gpuprobe::nvml
