@@ -87,6 +87,7 @@ void* loaded_cuda() {
   for (char line[4352]; !library && std::fgets(line, sizeof line, maps);) {
     if (!std::strstr(line, "/libcuda.so")) continue;
     if (char* end = std::strchr(line, '\n')) *end = '\0';
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): this loads nothing new.
     library = dlopen(std::strchr(line, '/'), RTLD_LAZY | RTLD_NOLOAD);
   }
   std::fclose(maps);
