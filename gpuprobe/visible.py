@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 __all__ = ["Entry", "Gpu", "Slice", "Translation", "names_uuids", "translate"]
 
 _UUID_PREFIXES = ("GPU-", "MIG-")
+_ORDERS = ("PCI_BUS_ID", "FASTEST_FIRST")
 _FIRST_DRIVER_WITH_MANY_SLICES = 570
 
 
@@ -81,9 +82,20 @@ def names_uuids(value: str | None) -> bool:
     return value is not None and value.startswith(_UUID_PREFIXES)
 
 
-def translate(value: str | None, gpus: Sequence[Gpu], driver_major: int) -> Translation:
-    """The devices that CUDA shows for `value`, given `gpus` in the order that CUDA counts them."""
+def translate(
+    value: str | None, gpus: Sequence[Gpu], driver_major: int, *, order: str | None = None
+) -> Translation:
+    """The devices that CUDA shows for `value`, given `gpus` in the order that CUDA counts them.
+
+    `order` is CUDA_DEVICE_ORDER. It matters here only if it is wrong.
+    """
     result = Translation()
+    if order is not None and order not in _ORDERS:
+        result.problem = (
+            f"CUDA refuses to start while CUDA_DEVICE_ORDER is {shorten(order)}. Set it to "
+            f"{' or '.join(_ORDERS)}, or unset it"
+        )
+        return result
     chosen = [_Choice(gpu) for gpu in gpus] if value is None else _choose(value, gpus, result)
     shown = _apply_mig_rules(chosen, driver_major)
     result.devices = [choice.key for choice in shown]
@@ -131,15 +143,18 @@ def _choose(value: str, gpus: Sequence[Gpu], result: Translation) -> list[_Choic
 
 
 def _by_index(text: str, gpus: Sequence[Gpu]) -> _Choice:
-    """Reads a number as C's strtol does: after any spaces, and up to the first non-digit."""
+    """Reads a number as CUDA does: after any spaces, up to the first non-digit, into 32 bits."""
     signed = text.lstrip(" \t\n\v\f\r")
     unsigned = signed[1:] if signed.startswith(("+", "-")) else signed
     digits = unsigned[: len(unsigned) - len(unsigned.lstrip("0123456789"))]
     if not digits:
         is_uuid = signed.startswith(_UUID_PREFIXES)
         raise _InvalidEntry("is a UUID in a list of indices" if is_uuid else "is not an index")
-    index = int(digits.lstrip("0")[:10] or "0")  # Ten digits are out of range already.
-    if index and signed.startswith("-"):
+    number = int(digits.lstrip("0")[:21] or "0")  # More digits than that overflow anyway.
+    is_negative = signed.startswith("-")
+    index = -1 if number >= 2**64 else -number if is_negative else number
+    index %= 2**32
+    if index >= len(gpus) and is_negative:
         raise _InvalidEntry("is negative")
     if index >= len(gpus):
         raise _InvalidEntry(f"is out of range (this machine's GPU count is {len(gpus)})")
@@ -149,12 +164,15 @@ def _by_index(text: str, gpus: Sequence[Gpu]) -> _Choice:
 def _by_uuid(text: str, gpus: Sequence[Gpu], chosen: list[_Choice]) -> _Choice:
     if not text.startswith(_UUID_PREFIXES):
         raise _InvalidEntry("does not start with GPU- or MIG- in a list of UUIDs")
-    matches = [_Choice(gpu) for gpu in gpus if gpu.uuid.startswith(text)]
+    if not (start := _digits(text)):
+        raise _InvalidEntry("has nothing after its prefix")
+    # A whole GPU answers to either prefix.
+    matches = [_Choice(gpu) for gpu in gpus if _digits(gpu.uuid).startswith(start)]
     matches += [
         _Choice(gpu, part)
         for gpu in gpus
         for part in gpu.slices or ()
-        if part.uuid.startswith(text)
+        if (text.startswith("MIG-") and _digits(part.uuid).startswith(start))
         or text == f"MIG-{gpu.uuid}/{part.gpu_instance}/{part.compute_instance}"
     ]
     if len(matches) > 1:
@@ -165,6 +183,11 @@ def _by_uuid(text: str, gpus: Sequence[Gpu], chosen: list[_Choice]) -> _Choice:
     if sum(not gpu.uuid for gpu in gpus) > sum(choice.gpu is None for choice in chosen):
         return _Choice(None, text=text)
     raise _InvalidEntry("matches no device")
+
+
+def _digits(uuid: str) -> str:
+    """CUDA takes no notice of case or of dashes, nor of what follows the last digit."""
+    return uuid[4:].replace("-", "").lower()[:32]
 
 
 def _apply_mig_rules(chosen: list[_Choice], driver_major: int) -> list[_Choice]:

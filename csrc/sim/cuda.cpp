@@ -1,6 +1,7 @@
-// A simulated libcuda.so.1 that can only list devices, which is all that gpuprobe asks of CUDA.
+// A simulated libcuda.so.1 that lists devices and their contexts: all that gpuprobe asks of CUDA.
 // It reads CUDA_VISIBLE_DEVICES in its own way, so that it can check gpuprobe's translation.
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <optional>
 #include <sstream>
@@ -30,6 +31,7 @@ struct Device {
 using Devices = std::vector<Device>;
 
 Devices visible;
+std::atomic<bool> has_context[kMostGpus * kMostSlices];
 
 bool starts_with(const std::string& text, const std::string& start) {
   return text.rfind(start, 0) == 0;
@@ -49,12 +51,11 @@ Devices slices_of(const Gpu& gpu) {
   return slices;
 }
 
-Devices gpus_in_order(const Node& node) {
+Devices gpus_in_order(const Node& node, bool is_by_bus) {
   Devices gpus;
   for (std::int64_t i = 0; i < node.gpu_count; ++i)
     gpus.push_back({&node.gpus[i], &node.gpus[i].whole});
-  const char* order = std::getenv("CUDA_DEVICE_ORDER");
-  if (!order || order != std::string("PCI_BUS_ID")) {
+  if (!is_by_bus) {
     std::stable_sort(gpus.begin(), gpus.end(),
                      [](Device a, Device b) { return a.gpu->speed > b.gpu->speed; });
   }
@@ -63,21 +64,34 @@ Devices gpus_in_order(const Node& node) {
 
 std::optional<Device> by_index(const std::string& entry, const Devices& gpus) {
   char* end = nullptr;
-  const long long index = std::strtoll(entry.c_str(), &end, 10);
-  if (end == entry.c_str() || index < 0 || index >= static_cast<long long>(gpus.size())) return {};
-  return gpus[static_cast<std::size_t>(index)];
+  const auto index = static_cast<unsigned>(std::strtoull(entry.c_str(), &end, 10));
+  if (end == entry.c_str() || index >= gpus.size()) return {};
+  return gpus[index];
+}
+
+// What follows the prefix, less dashes, in lower case and no longer than a UUID.
+std::string digits_of(const std::string& uuid) {
+  std::string digits;
+  for (const char letter : uuid.substr(4)) {
+    if (letter != '-' && digits.size() < 32) digits += static_cast<char>(std::tolower(letter));
+  }
+  return digits;
 }
 
 std::optional<Device> by_uuid(const std::string& entry, const Devices& gpus) {
   if (!starts_with(entry, "GPU-") && !starts_with(entry, "MIG-")) return {};
+  const std::string start = digits_of(entry);
+  if (start.empty()) return {};
   Devices matches;
   for (const Device& gpu : gpus) {
-    if (starts_with(full_uuid(*gpu.part), entry)) matches.push_back(gpu);
+    if (starts_with(digits_of(full_uuid(*gpu.part)), start)) matches.push_back(gpu);
     for (const Device& slice : slices_of(*gpu.gpu)) {
       const std::string by_instance = std::string("MIG-") + gpu.part->uuid + "/" +
                                       std::to_string(slice.part->gpu_instance) + "/" +
                                       std::to_string(slice.part->compute_instance);
-      if (starts_with(slice.part->uuid, entry) || entry == by_instance) matches.push_back(slice);
+      const bool is_named =
+          entry[0] == 'M' && starts_with(digits_of(full_uuid(*slice.part)), start);
+      if (is_named || entry == by_instance) matches.push_back(slice);
     }
   }
   return matches.size() == 1 ? std::optional(matches[0]) : std::nullopt;
@@ -125,7 +139,10 @@ int cuInit(unsigned) {
   if (!visible.empty()) return kSuccess;  // CUDA reads the variables only once.
   const Node* node = attach();
   if (!node) return kNoDevice;
-  const Devices gpus = gpus_in_order(*node);
+  const char* order = std::getenv("CUDA_DEVICE_ORDER");
+  const bool is_by_bus = order && order == std::string("PCI_BUS_ID");
+  if (order && !is_by_bus && order != std::string("FASTEST_FIRST")) return kInvalidDevice;
+  const Devices gpus = gpus_in_order(*node, is_by_bus);
   const char* value = std::getenv("CUDA_VISIBLE_DEVICES");
   const bool many_slices = std::strtol(node->driver_version, nullptr, 10) >= 570;
   visible = apply_mig_rules(value ? select(value, gpus) : gpus, many_slices);
@@ -145,10 +162,24 @@ int cuDeviceGet(int* device, int ordinal) {
   return kSuccess;
 }
 
+// The context holds nothing, and puts the process in no list.
+int cuDevicePrimaryCtxRetain(void** context, int device) {
+  if (!context || !is_valid(device)) return kInvalidDevice;
+  has_context[device] = true;
+  *context = &has_context[device];
+  return kSuccess;
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
+  if (!flags || !is_active || !is_valid(device)) return kInvalidDevice;
+  *flags = 0;
+  *is_active = has_context[device];
+  return kSuccess;
+}
+
 int cuDeviceGetUuid_v2(unsigned char* uuid, int device) {
   if (!uuid || !is_valid(device)) return kInvalidDevice;
-  std::string digits = full_uuid(*visible[static_cast<std::size_t>(device)].part).substr(4);
-  digits.erase(std::remove(digits.begin(), digits.end(), '-'), digits.end());
+  std::string digits = digits_of(full_uuid(*visible[static_cast<std::size_t>(device)].part));
   digits.resize(32, '0');
   for (std::size_t i = 0; i < 16; ++i) {
     uuid[i] =

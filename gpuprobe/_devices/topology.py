@@ -40,8 +40,9 @@ class View:
         self.is_lasting = is_named or (self.is_settled and not machine.has_failures)
         if value != "" and not uuids:
             _warn_of_guessed_ordinals(machine)
-        gpus = in_cuda_order(machine, value, variables.order, deadline)
-        self.translation = visible.translate(value, gpus, machine.driver_major)
+        order = None if self.follows_cuda else variables.order
+        gpus = in_cuda_order(machine, value, order, deadline)
+        self.translation = visible.translate(value, gpus, machine.driver_major, order=order)
         self.devices = tuple(
             make_device(place, "", None) if isinstance(place, str) else machine.by_place[place]
             for place in self.translation.devices
@@ -107,7 +108,8 @@ def in_cuda_order(
 ) -> list[visible.Gpu]:
     """CUDA puts the fastest first, which matters only to indices, and among different models."""
     gpus = machine.usable
-    if len(gpus) < 2 or order == "PCI_BUS_ID" or value == "" or visible.names_uuids(value):
+    is_by_speed = order in (None, "FASTEST_FIRST")
+    if len(gpus) < 2 or not is_by_speed or value == "" or visible.names_uuids(value):
         return gpus
     deadline = deadline or Deadline(None)
     models = _models(machine, deadline)

@@ -24,7 +24,8 @@ def localise(value, node):
         made_up |= {part["uuid"]: (index, part["slot"]) for part in gpu.get("mig", ())}
 
     def replace(match):
-        places = [place for uuid, place in made_up.items() if uuid.startswith(match[0])]
+        written = match[2].replace("-", "").lower()[:32]
+        places = [place for uuid, place in made_up.items() if digits(uuid).startswith(written)]
         if len(places) != 1:
             return match[0]
         # With fewer GPUs they wrap round, which still makes a value worth asking about.
@@ -32,9 +33,16 @@ def localise(value, node):
         place = places[0] % len(real.gpus) if isinstance(places[0], int) else places[0]
         if place not in real.by_place:
             pytest.skip("needs a MIG slice that this machine lacks")
-        return real.by_place[place].uuid[: len(match[0])]
+        # Digit for digit, which keeps the case, the dashes and whatever follows.
+        theirs = digits(real.by_place[place].uuid)
+        theirs = iter(theirs.upper() if match[2].isupper() else theirs)
+        return match[1] + re.sub("[^-]", lambda digit: next(theirs, digit[0]), match[2])
 
-    return re.sub(r"(GPU|MIG)-[0-9a-f][0-9a-f-]*", replace, value)
+    return re.sub(r"(GPU-+|MIG-)([0-9a-fA-F][0-9a-fA-F-]*)", replace, value)
+
+
+def digits(uuid):
+    return uuid[4:].replace("-", "")
 
 
 def test_libcuda_is_here(monkeypatch):

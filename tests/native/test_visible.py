@@ -53,7 +53,8 @@ def uuid_at(node, place):
 @every_case
 def test_pure_function(case):
     node = NODES[case["node"]]
-    result = translate(case["value"], gpus_of(node), int(driver_of(node)[:3]))
+    order = case.get("env", {}).get("CUDA_DEVICE_ORDER")
+    result = translate(case["value"], gpus_of(node), int(driver_of(node)[:3]), order=order)
     assert result.devices == [tuple(p) if isinstance(p, list) else p for p in case["expected"]]
 
 
