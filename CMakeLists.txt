@@ -31,7 +31,7 @@ find_package(pybind11 3.0 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/nvml/*.cpp csrc/engine/*.cpp csrc/python/*.cpp)
-pybind11_add_module(_core ${sources} csrc/os/$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp)
+pybind11_add_module(_core ${sources} csrc/os/processes.cpp csrc/os/$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp)
 # Compiling pybind11's headers once, and not for each file, saves most of the build's time.
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS} $<$<PLATFORM_ID:Windows>:ws2_32>)

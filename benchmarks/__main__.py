@@ -16,8 +16,8 @@ from typing import Any
 import gpuprobe
 from gpuprobe._devices.inventory import inventory
 
-from . import dropin, meeting, probe, released, report, sampler, threads, waiting
-from .drivers import each_driver, has_gpu
+from . import dropin, health, meeting, probe, released, report, sampler, threads, waiting
+from .drivers import PUBLISHED, each_driver, has_gpu
 from .harness import PYNVML, Bench, Result
 
 # Each has `run(bench, driver)`, `run_without_driver(bench)`, or both.
@@ -26,6 +26,7 @@ SUITES = {
     "probe": probe,
     "dropin": dropin,
     "sampler": sampler,
+    "health": health,
     "meeting": meeting,
     "threads": threads,
     "released": released,
@@ -50,7 +51,8 @@ def main() -> int:
                 dataclasses.replace(result, driver=driver.label)
                 for result in getattr(suite, "run", lambda *_: ())(bench, driver)
             ]
-    charted = [each for each in results.get("waiting", ()) if PYNVML in each.figures]
+    waiting_results = results.get("waiting", ())
+    charted = [r for r in waiting_results if PYNVML in r.figures and r.driver != PUBLISHED]
     for name, suite in suites.items():
         results[name] += [
             dataclasses.replace(result, driver="none needed")

@@ -12,7 +12,7 @@ import pynvml
 
 import gpuprobe
 import gpuprobe.pynvml as dropin
-from gpuprobe.sim import PUBLISHED_LATENCIES, Simulation
+from gpuprobe.sim import MEASURED_LATENCIES, PUBLISHED_LATENCIES, Simulation
 
 try:
     from cuda.bindings import nvml as bindings
@@ -21,6 +21,7 @@ except ImportError:  # Older releases have no NVML. The results then lack that c
 
 INSTANT = "simulated, no latency"
 PUBLISHED = "simulated, published latencies, driver lock on"
+MEASURED = "simulated, a real H100's latencies, driver lock on"
 REAL = "real"
 
 
@@ -51,10 +52,12 @@ def each_driver(simulate: bool) -> Iterator[Driver]:
     os.environ["CUDA_VISIBLE_DEVICES"] = "0,1,2,3,4,5,6,7"
     with Simulation(count_calls=False) as simulation, _peers() as names:
         yield Driver(INSTANT, names, simulation)
-        for function, seconds in PUBLISHED_LATENCIES.items():
-            simulation.set_latency(function, seconds)
         simulation.driver_lock = True
-        yield Driver(PUBLISHED, names, simulation)
+        for label, latencies in ((PUBLISHED, PUBLISHED_LATENCIES), (MEASURED, MEASURED_LATENCIES)):
+            simulation.set_latency(None, 0)
+            for function, seconds in latencies.items():
+                simulation.set_latency(function, seconds)
+            yield Driver(label, names, simulation)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
     result = Result(work, {who: _ticks_taken(bench, poll) for who, poll in POLLERS.items()}, "%")
     yield result.at_least("95%", result.figures[OURS], 95) if has_targets else result
 
-    if driver.simulation:
+    if driver.simulation and has_targets:
         caught = {who: _spikes_caught(bench, poll) for who, poll in POLLERS.items()}
         result = Result("5 ms memory spikes caught, beside a busy thread", caught, "%")
         yield result.at_least("90%", caught[OURS], 90)
@@ -64,7 +64,7 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
     result = Result("slowdown of a busy thread, every metric at the default rates", slowdowns, "%")
     yield result.at_most("under 1%", slowdowns[OURS], 1) if has_targets else result
 
-    if driver.simulation:
+    if driver.simulation and has_targets:
         yield from _with_a_hung_gpu(bench, driver.simulation)
         yield from _scaling(bench)
 

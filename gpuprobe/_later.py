@@ -5,6 +5,9 @@ import gpuprobe.aio as aio  # `from . import aio` would ask the package, which a
 from ._catalog import CATALOG, METRICS, Metric
 from ._core import device_id_to_physical_device_id, get_device_uuid, get_free_memory_bytes
 from ._devices.selection import PerDevice
+from ._health.checking import health
+from ._health.events import Event, Events
+from ._health.results import Finding, Health, HealthReport
 from ._sampling.measure import Measurement, measure
 from ._sampling.sampler import Cursor, History, Sampler, SamplerStats
 from ._sampling.snapshot import Snapshot, snapshot
@@ -14,6 +17,11 @@ __all__ = [
     "CATALOG",
     "METRICS",
     "Cursor",
+    "Event",
+    "Events",
+    "Finding",
+    "Health",
+    "HealthReport",
     "History",
     "Measurement",
     "Metric",
@@ -25,6 +33,7 @@ __all__ = [
     "device_id_to_physical_device_id",
     "get_device_uuid",
     "get_free_memory_bytes",
+    "health",
     "measure",
     "snapshot",
     "wait_for_memory",

@@ -59,7 +59,7 @@ class _NoGpuError(DriverNotLoadedError, DeviceNotFoundError):
 
 # The core's own statuses: see csrc/nvml/status.hpp.
 SILENT, _IMPOSSIBLE, _VANISHED = 2**32 - 1, 2**32 - 2, 2**32 - 3
-NO_PERMISSION = 4
+NO_PERMISSION, DRIVER_TIMEOUT = 4, 10
 _LIBRARY_NOT_FOUND = 12
 _UNKNOWN = 999
 # What a GPU gives that is out of service, and stays so until somebody sees to it.
@@ -86,7 +86,10 @@ _MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
         DriverNotLoadedError,
         "Load the driver with `sudo modprobe nvidia`, or reboot after installing it.",
     ),
-    10: (GpuProbeError, "The GPU did not answer the driver in time. Try again, and see `dmesg`."),
+    DRIVER_TIMEOUT: (
+        GpuProbeError,
+        "The GPU did not answer the driver in time. Try again, and see `dmesg`.",
+    ),
     11: (GpuLostError, f"The kernel has a problem with its interrupts. {_RESET}"),
     _LIBRARY_NOT_FOUND: (
         LibraryNotFoundError,
@@ -109,6 +112,18 @@ _MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
     ),
 }
 
+# Why the process lists do not tell what is this process's, by the core's status.
+_UNOWNED = {
+    2**32 - 5: "inside a container this driver lists the host's pids, so ours cannot be told from "
+    "a stranger's. Upgrade to driver 565 or later, or start the container with `--pid=host`.",
+    2**32 - 6: "the driver lists this process without a size, as on WSL and Windows, and in a "
+    "container before driver 565. Upgrade the driver, or use your framework's own counters.",
+    2**32 - 7: "this process has a CUDA context there, but the driver does not list it under its "
+    "id, as in some sandboxes. Upgrade the driver, or use your framework's own counters.",
+    2**32 - 8: "/proc does not show whose child a process is. Mount a /proc for this PID "
+    "namespace, or ask about this process alone.",
+}
+
 
 def is_lacking(status: int) -> bool:
     """Whether the card or the driver does not have what was asked for."""
@@ -122,6 +137,8 @@ def error_for_status(
     asked = f"Cannot {action}" + ("" if subject is None else f" of {subject}")
     if code == SILENT:
         return DriverTimeoutError(f"{asked}: the driver is not answering. {_HUNG}")
+    if code in _UNOWNED:
+        return NotSupportedError(f"{asked}: {_UNOWNED[code]}", 3)
     if code == _IMPOSSIBLE:
         return GpuProbeError(
             f"{asked}: the driver gave a figure that cannot be true. A quota or vGPU layer, or a "

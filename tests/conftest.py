@@ -1,3 +1,4 @@
+import signal
 import sys
 from pathlib import Path
 
@@ -18,6 +19,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's `&` has SIGINT ignored, which the children in the tests of Ctrl-C would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--sanitized") and b"san_init" not in Path(_core.__file__).read_bytes():
         raise pytest.UsageError(f"{_core.__file__} was not built with a sanitizer")
 

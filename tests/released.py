@@ -22,7 +22,8 @@ def observe(value):
         return [value.uuid, value.name, observe(value.parent)]
     if isinstance(value, gpuprobe.Measurement):
         table = str(value).splitlines()
-        rows = [line.split()[-12:] for line in table if line.lstrip().startswith("cuda:")]
+        end = -1 if "NVML" in table[1] else None  # A column that came after the released ones.
+        rows = [line.split()[:end][-12:] for line in table if line.lstrip().startswith("cuda:")]
         return {"rows": rows, **{name: observe(getattr(value, name)) for name in RESULTS}}
     if isinstance(value, gpuprobe.Snapshot):
         errors = [[*key, type(error).__name__, error.code] for key, error in value.errors.items()]

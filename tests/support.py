@@ -11,8 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from gpuprobe import CATALOG
+
 ROOT = Path(__file__).resolve().parents[1]
 GIB = 1 << 30
+FROM_PROCESS_LISTS = ("own_memory", "own_memory_with_children", "other_processes")
+SENSED = [name for name in CATALOG if name not in FROM_PROCESS_LISTS]
 VISIBLE_CASES = json.loads((ROOT / "tests/cases/visible-devices.json").read_text())
 
 

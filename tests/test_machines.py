@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 import pynvml
 import pytest
-from support import ROOT, cli
+from support import ROOT, SENSED, cli
 
 import gpuprobe
 from gpuprobe import CATALOG, sim
@@ -56,27 +56,30 @@ EXPECTED = {
 }
 
 
+LATER = {"pcie_generation_max": 4, "pcie_width_max": 16}  # Than the first stored capture.
+
+
 def values(device):
-    snap = gpuprobe.snapshot(CATALOG, device)
+    snap = gpuprobe.snapshot(SENSED, device)
     return {name: each[0] for name, each in snap.items() if not math.isnan(each[0])}
 
 
 @pytest.mark.gpu_sim("cases/dump.xml")
 def test_a_dump_gives_its_readings_until_they_are_changed(gpu_sim):
     gpu = gpuprobe.device(0)
-    assert values(gpu) == values(gpu) == EXPECTED
+    assert values(gpu) == values(gpu) == EXPECTED | LATER
     assert (gpu.name, gpu.uuid[:12]) == ("NVIDIA A40 (simulated)", "GPU-0a0a0a0a")
     assert (gpu.pci_bus_id, gpu.compute_capability) == ("00000000:3B:00.0", (8, 6))
     assert (gpu.processes(), gpuprobe.gpu_count()) == ([(4242, 19990 * MIB)], 2)
     gpu_sim.gpus[0].power, gpu_sim.gpus[0].tensor_active = 100, 60
-    assert values(gpu) == EXPECTED | {"power": 100, "tensor_active": 60}
+    assert values(gpu) == EXPECTED | LATER | {"power": 100, "tensor_active": 60}
 
 
 @pytest.mark.gpu_sim(OWN)
 def test_what_a_dump_lacks_is_not_supported_and_its_errors_are_kept():
-    errors = gpuprobe.snapshot(CATALOG, 1).errors
+    errors = gpuprobe.snapshot(SENSED, 1).errors
     codes = {name: error.code for (name, _), error in errors.items()}
-    assert codes == dict.fromkeys(CATALOG, 3) | {"temperature": 999}
+    assert codes == dict.fromkeys(SENSED, 3) | {"temperature": 999}
     assert gpuprobe.device(1).pci_bus_id == "00000000:AF:00.0"
 
 
@@ -299,3 +302,26 @@ def test_real_machines_give_what_nvidia_smi_gave(dump, through_capture, tmp_path
             int(pid.text) for pid in gpu.findall("processes/*/pid")
         ]
         assert re.search(rf"/{row['power_limit']:.0f} W +{row['sm_clock']} ", table)
+
+
+H100 = ROOT / "tests/cases/h100-580.json"
+
+
+@pytest.mark.gpu_sim(H100)
+def test_a_real_h100s_capture_replays():
+    [captured] = json.loads(H100.read_text())["gpus"]
+    kept = {
+        name: v for name, v in captured["metrics"].items() if name in SENSED and name != "energy"
+    }
+    expected = {name: v for name, v in kept.items() if not isinstance(v, dict)}
+    replayed = values(0)
+    assert replayed.pop("energy") >= captured["metrics"]["energy"]
+    assert replayed == pytest.approx(expected, abs=1e-3, rel=0.1)
+    assert replayed["memory_free"] == expected["memory_free"]
+
+
+def test_the_measured_latencies_are_that_captures():
+    captured = {re.sub(r"_v\d$", "", f): s for f, s in sim.Node.load(H100).latencies.items()}
+    assert {f: captured[f] for f in sim.MEASURED_LATENCIES} == pytest.approx(
+        sim.MEASURED_LATENCIES, rel=0.05
+    )

@@ -79,6 +79,7 @@ def main() -> int:
         built = report.step("Build", "-m", "pip", "install", *offline, "--target", site, ROOT)
         if built and report.step("GPUs", "-m", "gpuprobe"):
             report.step("Doctor", "-m", "gpuprobe", "doctor")
+            report.step("Health", "-m", "gpuprobe", "health")
             capture = options.output.resolve().with_suffix(".json")
             report.step("Capture", "-m", "gpuprobe", "capture", "--force", "-o", capture)
             checks = ("-v", "-rsfE", "-pno:cacheprovider", "--require-gpu", ROOT / "tests/hardware")

@@ -6,6 +6,7 @@
 #include "nvml/sources/fields.hpp"
 #include "nvml/sources/getters.hpp"
 #include "nvml/sources/gpm.hpp"
+#include "nvml/sources/ownership.hpp"
 
 namespace gpuprobe::engine {
 namespace rows {
@@ -67,6 +68,9 @@ constexpr Metric kCatalog[] = {
     {"power_limit", kWatts, kGauge, 1,
      from(getter<&Library::nvmlDeviceGetEnforcedPowerLimit>).per(kMilli),
      "The power limit in force"},
+    {"power_limit_default", kWatts, kGauge, 1,
+     from(getter<&Library::nvmlDeviceGetPowerManagementDefaultLimit>).per(kMilli),
+     "The power limit that the card starts with"},
     {"power_instant", kWatts, kGauge, 0.1, field(NVML_FI_DEV_POWER_INSTANT).per(kMilli),
      "Power draw, not averaged"},
     // Cards without the sensor are reported to answer 0.
@@ -89,6 +93,11 @@ constexpr Metric kCatalog[] = {
      "Generation of the PCIe link now, which drops at idle"},
     {"pcie_width", kLanes, kGauge, 1, from(getter<&Library::nvmlDeviceGetCurrPcieLinkWidth>),
      "Width of the PCIe link now"},
+    {"pcie_generation_max", kNumber, kGauge, 1,
+     from(getter<&Library::nvmlDeviceGetMaxPcieLinkGeneration>),
+     "Highest generation that the card and its slot allow"},
+    {"pcie_width_max", kLanes, kGauge, 1, from(getter<&Library::nvmlDeviceGetMaxPcieLinkWidth>),
+     "Greatest width of the PCIe link"},
     {"pcie_replays", kCount, kCounter, 1,
      field(NVML_FI_DEV_PCIE_REPLAY_COUNTER)
          .or_else(from(getter<&Library::nvmlDeviceGetPcieReplayCounter>)),
@@ -157,6 +166,13 @@ constexpr Metric kCatalog[] = {
     {"nvlink_tx", kBytesPerSecond, kGauge, 0.2,
      profiled(NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC).per(kMebi),
      "NVLink traffic from the GPU, over all links; GPM"},
+
+    {"own_memory", kBytes, kGauge, 0.25, from(ownership, kOwnMemory),
+     "Memory that the driver charges to this process"},
+    {"own_memory_with_children", kBytes, kGauge, 0.25, from(ownership, kFamilyMemory),
+     "The same for this process and all that descend from it"},
+    {"other_processes", kCount, kGauge, 0.25, from(ownership, kOtherProcesses),
+     "Processes that compute on the GPU, besides this one and its descendants"},
 };
 // clang-format on
 static_assert(std::size(kCatalog) <= kMostMetrics);

@@ -133,6 +133,8 @@ void Window::take(std::size_t i, std::size_t device, const Reading& reading, dou
   if (!std::isnan(held)) {
     line.integral += (row.kind == Kind::kFlags ? held != 0 : held) * elapsed;
     line.seconds += elapsed;
+    if (row.kind == Kind::kFlags)
+      line.seconds_by_flags[static_cast<std::uint64_t>(held)] += elapsed;
   }
   line.standing = reading.value;
   line.peak = highest(row.kind, line.peak, reading.value);

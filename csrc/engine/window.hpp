@@ -2,6 +2,7 @@
 // what the ring still holds.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct Tally {
   double peak = nvml::kNoValue;  // For flags, every bit that was seen.
   double integral = 0;           // Of the value over time. Flags count as 1 while any is set.
   double seconds = 0;            // For which there was a value.
+  std::map<std::uint64_t, double> seconds_by_flags;  // For flags: how long each set of them stood.
 };
 
 // Why a device's results are partial: its first fault. A sensor that it lacks is none.

@@ -1,6 +1,7 @@
 // What does not change while a driver is loaded.
 #pragma once
 
+#include <cstdio>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -15,6 +16,16 @@ Status read_text(std::string& text, const Getter& getter, Arguments... arguments
   char buffer[size] = {};
   const Status status = getter(arguments..., buffer, size);
   if (ok(status)) text.assign(buffer, strnlen(buffer, sizeof buffer));
+  return status;
+}
+
+// Such as {535, 104}. It is {0, 0} where it cannot be had.
+using DriverVersion = std::pair<unsigned, unsigned>;
+
+inline Status read_driver_version(const Library& nvml, DriverVersion& version) {
+  std::string text;
+  const Status status = read_text(text, nvml.nvmlSystemGetDriverVersion);
+  if (std::sscanf(text.c_str(), "%u.%u", &version.first, &version.second) != 2) version = {};
   return status;
 }
 

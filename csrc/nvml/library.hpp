@@ -38,12 +38,15 @@ namespace gpuprobe::nvml {
   X(nvmlDeviceGetClockInfo)                       \
   X(nvmlDeviceGetMaxClockInfo)                    \
   X(nvmlDeviceGetEnforcedPowerLimit)              \
+  X(nvmlDeviceGetPowerManagementDefaultLimit)     \
   X(nvmlDeviceGetFanSpeed)                        \
   X(nvmlDeviceGetPerformanceState)                \
   X(nvmlDeviceGetEncoderUtilization)              \
   X(nvmlDeviceGetDecoderUtilization)              \
   X(nvmlDeviceGetCurrPcieLinkGeneration)          \
   X(nvmlDeviceGetCurrPcieLinkWidth)               \
+  X(nvmlDeviceGetMaxPcieLinkGeneration)           \
+  X(nvmlDeviceGetMaxPcieLinkWidth)                \
   X(nvmlDeviceGetPcieReplayCounter)               \
   X(nvmlDeviceGetPcieThroughput)                  \
   X(nvmlDeviceGetCurrentClocksEventReasons)       \
@@ -53,6 +56,12 @@ namespace gpuprobe::nvml {
   X(nvmlDeviceGetRemappedRows)                    \
   X(nvmlDeviceGetRetiredPagesPendingStatus)       \
   X(nvmlDeviceGetFieldValues)                     \
+  X(nvmlDeviceGetSupportedEventTypes)             \
+  X(nvmlDeviceRegisterEvents)                     \
+  X(nvmlEventSetCreate)                           \
+  X(nvmlEventSetFree)                             \
+  X(nvmlEventSetWait)                             \
+  X(nvmlEventSetWait_v2)                          \
   X(nvmlGpmQueryDeviceSupport)                    \
   X(nvmlGpmSampleAlloc)                           \
   X(nvmlGpmSampleFree)                            \

@@ -1,7 +1,6 @@
 #include "nvml/processes.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
 
 #include "nvml/facts.hpp"
@@ -20,7 +19,7 @@ constexpr unsigned kLongestList = 1U << 20;
 using Widest = nvmlProcessDetail_v1_t;
 
 template <typename V3, typename V2, typename V1>
-Status add_list(const Target& target, const V3& v3, const V2& v2, const V1& v1, bool is_mps,
+Status add_list(const Target& target, const V3& v3, const V2& v2, const V1& v1, Process::Kind kind,
                 std::vector<Process>& processes) {
   const auto list = [&](unsigned* count, void* room) {
     if (v3) return v3(target.handle, count, static_cast<nvmlProcessInfo_t*>(room));
@@ -39,7 +38,7 @@ Status add_list(const Target& target, const V3& v3, const V2& v2, const V1& v1, 
     // All ones means "not available", and anything near it is no size either.
     const bool is_known = static_cast<double>(record.usedGpuMemory) < kMostBytes;
     processes.push_back(
-        {record.pid, is_known ? std::optional(record.usedGpuMemory) : std::nullopt, is_mps});
+        {record.pid, is_known ? std::optional(record.usedGpuMemory) : std::nullopt, kind});
   }
   return status;
 }
@@ -49,13 +48,11 @@ Status add_list(const Target& target, const V3& v3, const V2& v2, const V1& v1, 
 // Drivers 535.43 to 535.86 write 32 bytes. The next took that back, and added the detail list.
 std::size_t v3_record_size(const Library& nvml) {
   if (nvml.has_process_detail_list) return sizeof(nvmlProcessInfo_t);
-  std::string version;
-  unsigned major = 0;
-  unsigned minor = 0;
-  const bool is_known = ok(read_text(version, nvml.nvmlSystemGetDriverVersion)) &&
-                        std::sscanf(version.c_str(), "%u.%u", &major, &minor) == 2;
-  const bool is_wide =
-      is_known ? major == 535 && minor >= 43 && minor < 98 : nvml.has_confidential_memory;
+  DriverVersion version;
+  read_driver_version(nvml, version);
+  const bool is_wide = version.first
+                           ? version >= DriverVersion{535, 43} && version < DriverVersion{535, 98}
+                           : nvml.has_confidential_memory;
   return is_wide ? sizeof(Widest) : sizeof(nvmlProcessInfo_t);
 }
 
@@ -88,13 +85,13 @@ Status read_process_list(const std::function<Status(unsigned*, void*)>& list,
 Status read_processes(const Target& target, std::vector<Process>& processes) {
   const Library& nvml = target.nvml;
   processes.clear();
-#define GPUPROBE_ADD_LIST(name, is_mps) \
-  add_list(target, nvml.name##_v3, nvml.name##_v2, nvml.name, is_mps, processes)
-  Status status = GPUPROBE_ADD_LIST(nvmlDeviceGetComputeRunningProcesses, false);
+#define GPUPROBE_ADD_LIST(name, kind) \
+  add_list(target, nvml.name##_v3, nvml.name##_v2, nvml.name, kind, processes)
+  Status status = GPUPROBE_ADD_LIST(nvmlDeviceGetComputeRunningProcesses, Process::kCompute);
   if (!ok(status)) return status;
-  status = GPUPROBE_ADD_LIST(nvmlDeviceGetGraphicsRunningProcesses, false);
+  status = GPUPROBE_ADD_LIST(nvmlDeviceGetGraphicsRunningProcesses, Process::kGraphics);
   if (!ok(status) && !is_lacking(status)) return status;
-  status = GPUPROBE_ADD_LIST(nvmlDeviceGetMPSComputeRunningProcesses, true);
+  status = GPUPROBE_ADD_LIST(nvmlDeviceGetMPSComputeRunningProcesses, Process::kMpsClient);
 #undef GPUPROBE_ADD_LIST
   return is_lacking(status) ? NVML_SUCCESS : status;
 }

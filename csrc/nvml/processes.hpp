@@ -10,9 +10,11 @@
 namespace gpuprobe::nvml {
 
 struct Process {
+  enum Kind { kCompute, kGraphics, kMpsClient };
+
   unsigned pid;
   std::optional<unsigned long long> used_memory;
-  bool is_mps_client;
+  Kind kind;  // The first list that has it.
 };
 
 // Compute, graphics and MPS processes, each once.

@@ -22,6 +22,7 @@ void register_plan(py::module_& module);
 void register_survey(py::module_& module);
 void register_inspection(py::module_& module);
 void register_sampler(py::module_& module);
+void register_events(py::module_& module);
 void register_latest(py::module_& module);
 void register_dropin(py::module_& module);
 void unlock_pybind11_in_forked_children();

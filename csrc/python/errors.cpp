@@ -19,7 +19,7 @@ std::string describe(nvml::Status status) {
     if (!text.empty()) return "no NVML library could be loaded. Tried:" + text;
   }
   const nvml::Library* library = nvml::session::library.load();
-  const bool can_ask = status < nvml::kRestarted && library && library->nvmlErrorString;
+  const bool can_ask = nvml::is_nvmls(status) && library && library->nvmlErrorString;
   const char* text = can_ask ? library->nvmlErrorString.address(status) : nullptr;
   return text ? text : "no description";
 }

@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "engine/timing.hpp"
+#include "os/processes.hpp"
 #include "python/device.hpp"
 #include "python/waiting.hpp"
 
@@ -31,7 +32,8 @@ py::object details_of(const PostedInspection& self, std::size_t device) {
   py::list listed;
   for (const engine::NamedProcess& process : processes.value) {
     listed.append(record("pid"_a = process.pid, "used_memory"_a = process.used_memory,
-                         "is_mps_client"_a = process.is_mps_client,
+                         "is_mps_client"_a = process.kind == nvml::Process::kMpsClient,
+                         "is_graphics_only"_a = process.kind == nvml::Process::kGraphics,
                          "command"_a = process.command ? decode(*process.command) : py::none()));
   }
   return record("pci_bus_id"_a = outcome(bus_id.status, decode(bus_id.value)),
@@ -56,6 +58,9 @@ void register_inspection(py::module_& module) {
         const auto [status, version] = self->cuda_version();
         return outcome(status, version);
       });
+
+  module.def("is_of_this_family",
+             [](unsigned pid) { return os::is_this_process(pid) || os::is_descendant(pid); });
 
   define_batch<engine::Timing>(module, "Timing")
       .def(py::init(&post_timing), "device"_a, "rounds"_a)

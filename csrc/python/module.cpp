@@ -28,6 +28,7 @@ PYBIND11_MODULE(_bindings, module, pybind11::mod_gil_not_used()) {
   register_plan(module);
   register_inspection(module);
   register_sampler(module);
+  register_events(module);
   register_latest(module);
   register_dropin(module);
 }

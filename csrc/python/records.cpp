@@ -151,7 +151,7 @@ PyObject* to_python(const nvml::Clocks& clocks) {
 PyObject* to_python(const std::vector<nvml::Process>& processes) {
   return translating_exceptions([&] {
     py::list list;
-    for (const auto& [pid, bytes, is_mps_client] : processes) {
+    for (const auto& [pid, bytes, kind] : processes) {
       list.append(checked(process_record.make(PyLong_FromUnsignedLong(pid),
                                               bytes ? to_python(*bytes) : Py_NewRef(Py_None))));
     }

@@ -111,7 +111,8 @@ py::list window_results(const engine::Window& window) {
       const engine::Tally& tally = window.tally(i, device);
       tallies[interned(engine::metric(window.metrics()[i]).name)] =
           record("start"_a = tally.start, "end"_a = tally.end, "peak"_a = tally.peak,
-                 "integral"_a = tally.integral, "seconds"_a = tally.seconds);
+                 "integral"_a = tally.integral, "seconds"_a = tally.seconds,
+                 "seconds_by_flags"_a = tally.seconds_by_flags);
     }
     const engine::Trouble& trouble = window.trouble(device);
     devices.append(record("tallies"_a = tallies, "status"_a = trouble.status,

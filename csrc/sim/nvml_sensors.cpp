@@ -26,7 +26,7 @@ Status read_sensors(Call call, nvmlDevice_t device, unsigned first, Results*... 
 
 Status read_codec(Call call, nvmlDevice_t device, unsigned* percent, unsigned* period_us) {
   if (!period_us) return NVML_ERROR_INVALID_ARGUMENT;
-  *period_us = 167'000;
+  *period_us = 100'000;
   return read_sensors(call, device, 0, percent);
 }
 
@@ -59,6 +59,7 @@ SIM_GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned)
 SIM_GETTER(nvmlDeviceGetPcieReplayCounter, unsigned)
 SIM_GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long)
 SIM_GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long)
+SIM_GETTER(nvmlDeviceGetSupportedEventTypes, unsigned long long)
 SIM_GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t)
 SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetClockInfo)
 SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetMaxClockInfo)
@@ -135,9 +136,10 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
   if (!fields) return NVML_ERROR_INVALID_ARGUMENT;
   const long long timestamp = microseconds_since_1970();
   for (nvmlFieldValue_t* field = fields; field < fields + count; ++field) {
-    const Wire wire = field->fieldId < kMostIds ? target.node->fields[field->fieldId] : Wire{};
+    const bool is_known = field->fieldId < kMostIds;
+    const Wire wire = is_known ? target.node->fields[field->fieldId] : Wire{};
     double value = 0;
-    field->nvmlReturn = sense(*target.part, wire, value);
+    field->nvmlReturn = is_known ? sense(*target.part, wire, value) : NVML_ERROR_INVALID_ARGUMENT;
     field->timestamp = timestamp;
     field->latencyUsec = 0;
     field->valueType = static_cast<nvmlValueType_t>(wire.value_type);

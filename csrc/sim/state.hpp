@@ -22,6 +22,7 @@ constexpr std::size_t kMostCalls = 512;
 constexpr std::size_t kMostGpus = 64;
 constexpr std::size_t kMostSlices = 7;
 constexpr std::size_t kMostProcesses = 1024;
+constexpr std::size_t kMostXids = 65536;
 constexpr std::size_t kMostSensors = 128;
 constexpr std::size_t kMostArguments = 4;
 constexpr std::size_t kMostIds = 512;
@@ -109,6 +110,13 @@ struct Process {
 };
 enum ProcessList { kCompute = 1, kGraphics = 2, kMps = 4 };
 
+struct Xid {
+  std::uint32_t gpu;
+  std::uint32_t code;
+  std::uint32_t gpu_instance;  // All ones unless it is of one MIG slice.
+  std::uint32_t compute_instance;
+};
+
 // As in the real driver, one lock serves every call of every process.
 struct DriverLock {
   Number is_on;
@@ -138,6 +146,8 @@ struct Node {
   Faults faults;
   Gpu gpus[kMostGpus];
   Process processes[kMostProcesses];
+  Number xid_count;
+  Xid xids[kMostXids];  // A ring.
 };
 
 // Maps the file that GPUPROBE_SIM_STATE names; null without one. A mapping is never undone.

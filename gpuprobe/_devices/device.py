@@ -73,6 +73,14 @@ class Device(_core.Device):
         """The GPU that a MIG slice is part of; None for a whole GPU."""
         return self._parent
 
+    def own_memory(self, children: bool = False) -> int:
+        """The bytes that the driver charges to this process, CUDA's context included.
+
+        With `children`, all that descend from it count too. Where the driver's list does not tell
+        which processes are ours, it raises NotSupportedError, which says why.
+        """
+        return int(self.read("own_memory_with_children" if children else "own_memory"))
+
     def __eq__(self, other: object) -> bool:
         return self._key == other._key if isinstance(other, Device) else NotImplemented
 
@@ -84,7 +92,7 @@ class Device(_core.Device):
             uuid, index, slot = self._key
             return make_device, (uuid, self._name, index, self._parent, slot, True)
         # By UUID alone: the index may be another GPU's where this is unpickled.
-        return make_device, (self.uuid, self._name, None, self._parent)
+        return make_device, (self._uuid or self._key, self._name, None, self._parent)
 
     def __str__(self) -> str:
         # Error messages use this, so it must not ask the driver.

@@ -70,6 +70,12 @@ class Selection:
         return "columns" in vars(self) or isinstance(self._numbering, View)
 
     @property
+    def indices(self) -> tuple[int | None, ...]:
+        """NVML's. A pickle keeps them, since they are of the machine on which it was made."""
+        kept: tuple[int | None, ...] | None = vars(self).get("_indices")
+        return kept or tuple(map(_core.last_index, self.devices))
+
+    @property
     def names(self) -> tuple[str, ...]:
         """For messages, which must not wait."""
         return self.labels if self.is_numbered else tuple(map(str, self.devices))
@@ -89,8 +95,9 @@ class Selection:
 
     def __getstate__(self) -> dict[str, object]:
         if not self.is_numbered:
-            return vars(self)
-        return {name: getattr(self, name) for name in ("devices", "ordinals", "columns", "labels")}
+            return {**vars(self), "_indices": self.indices}
+        kept = ("devices", "ordinals", "columns", "labels")
+        return {**{name: getattr(self, name) for name in kept}, "_indices": self.indices}
 
     def column(self, which: DeviceLike) -> int:
         if hasattr(which, "__index__") and not isinstance(which, bool):

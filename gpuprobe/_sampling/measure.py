@@ -5,20 +5,21 @@ from __future__ import annotations
 import sys
 import time
 
-from .._catalog import CATALOG, choose_metrics, plan_for
+from .._catalog import CATALOG, choose_metrics
 from .._devices.lookup import started_torch_device
 from .._devices.selection import Selection, select
 from ..errors import GpuProbeError
 from .sampler import Sampler
 from .summary import ENDS, METRICS, Closed, Summary
+from .window import Window
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, ParamSpec, TypeVar
 
-    from .. import _core
     from .._devices.lookup import Devices
+    from .._health.window import HealthWindow
 
     P = ParamSpec("P")
     R = TypeVar("R")
@@ -30,6 +31,7 @@ class Measurement(Summary):
     """A context manager and a decorator. Get one from `measure`; its results come at the end."""
 
     _metrics: tuple[str, ...] = ()
+    _health = False
 
     def __init__(
         self,
@@ -38,10 +40,11 @@ class Measurement(Summary):
         sampler: Sampler | None,
         synchronize: bool,
         metrics: tuple[str, ...] = (),
+        health: bool = False,
     ) -> None:
         self._options = devices, interval, sampler, synchronize
-        self._metrics = metrics
-        self._open: tuple[_core.Window, Sampler, Selection, float] | None = None
+        self._metrics, self._health = metrics, health
+        self._open: tuple[Window, HealthWindow | None, Sampler, Selection] | None = None
 
     def __enter__(self) -> Measurement:
         devices, interval, given, synchronize = self._options
@@ -59,31 +62,30 @@ class Measurement(Summary):
 
         if synchronize:
             _synchronize(selection)
-        sampler._hold(self)
+        # Around the other, so that its own reads are no part of what is measured.
+        watch = _open_health_window(selection) if self._health else None
         try:
-            window = sampler._native.open_window(columns, plan_for(ends)[1])
+            self._open = Window(sampler, columns, ends), watch, sampler, selection
         except BaseException:
-            sampler._release(self, 0)
+            if watch:
+                watch.close(0)
             raise
-        self._open = window, sampler, selection, time.perf_counter()
         return self
 
     def __exit__(self, failure: object, *details: object) -> None:
         assert self._open
-        (window, sampler, selection, began), self._open = self._open, None
+        (window, watch, sampler, selection), self._open = self._open, None
         try:
             if self._options[3] and not failure:  # After an error, CUDA may only raise another.
                 _synchronize(selection)
         finally:
-            ended = time.perf_counter()
+            until = time.perf_counter() + _LONGEST_CLOSE
             try:
-                window.stop()
+                seconds = window.close(until)
             finally:
-                left = ended + _LONGEST_CLOSE - time.perf_counter()
-                sampler._release(self, left, sample_first=True)
-            window.close()
+                conditions = watch.close(until) if watch else None
             self._closed = Closed(
-                window.results, selection, sampler.intervals, self._metrics, ended - began
+                window.results, selection, sampler.intervals, self._metrics, seconds, conditions
             )
 
     def _own_sampler(self, devices: Devices, interval: Any) -> Sampler:
@@ -92,7 +94,10 @@ class Measurement(Summary):
             quick = (CATALOG[name] for name in self._metrics if not CATALOG[name].is_slow)
             usual = {each.name: min(each.interval, 0.1) for each in quick if each.kind != "counter"}
             interval = {**usual, **(interval or {})}
-        return Sampler(METRICS + self._metrics, interval, devices=devices, capacity=1)
+        # Energy takes a real driver 3 ms to read, and its two ends are all that a window needs.
+        wants_energy = hasattr(interval, "keys") and "energy" in interval
+        sampled = [name for name in METRICS + self._metrics if wants_energy or name != "energy"]
+        return Sampler(sampled, interval, devices=devices, capacity=1)
 
     def __getstate__(self) -> dict[str, object]:
         """Only the results travel."""
@@ -117,7 +122,7 @@ class Measurement(Summary):
             )
 
         def measured(*args: Any, **kwargs: Any) -> Any:
-            measurement = Measurement(*self._options, self._metrics)
+            measurement = Measurement(*self._options, self._metrics, self._health)
             try:
                 with measurement:
                     return function(*args, **kwargs)
@@ -125,7 +130,7 @@ class Measurement(Summary):
                 publish(measurement)
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            measurement = Measurement(*self._options, self._metrics)
+            measurement = Measurement(*self._options, self._metrics, self._health)
             try:
                 with measurement:
                     return await function(*args, **kwargs)  # type: ignore[misc]
@@ -143,12 +148,14 @@ def measure(
     sampler: Sampler | None = None,
     synchronize: bool = False,
     metrics: Iterable[str] | str | None = None,
+    health: bool = False,
 ) -> Measurement:
     """Measure memory, energy, power and utilisation over a `with` block or a function's calls.
 
-    Given a running `sampler`, it starts no thread and is cheap enough for every training step. With
-    `synchronize`, it waits for torch's CUDA work at both ends, if torch has started CUDA. Any
-    further `metrics` are summed up by `mean`, `peak` and `change`.
+    Given a running `sampler`, it costs only the reads at its two ends. With `synchronize`, it waits
+    for torch's CUDA work at both ends, if torch has started CUDA. Any further `metrics` are summed
+    up by `mean`, `peak` and `change`. With `health`, it also watches for what spoils a benchmark:
+    throttling, Xids and other processes.
     """
     more: tuple[str, ...] = ()
     if metrics is not None and (names := [metrics] if isinstance(metrics, str) else [*metrics]):
@@ -164,7 +171,13 @@ def measure(
             raise ValueError(f"The sampler does not read {absent[0]}. Add it to its metrics.")
     if hasattr(devices, "__next__"):  # A decorator needs them at every call.
         devices = list(devices)  # type: ignore[arg-type]
-    return Measurement(devices, interval, sampler, synchronize, more)
+    return Measurement(devices, interval, sampler, synchronize, more, bool(health))
+
+
+def _open_health_window(selection: Selection) -> HealthWindow:
+    from .._health.window import HealthWindow  # It builds on this package.
+
+    return HealthWindow(selection)
 
 
 def _synchronize(selection: Selection) -> None:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from .._catalog import CATALOG
+from .._health.xids import ADVICE
 from .._quantities import format_size, format_value
 
 if TYPE_CHECKING:
+    from .._devices.device import Device
+    from .._health.window import Watched
     from .summary import Summary
 
 
@@ -26,9 +30,14 @@ def describe(m: Summary) -> str:
         "Power mean/peak": [*map("{:.0f} / {:.0f} W".format, m.mean_power, m.peak_power)],
         "Util mean/peak": [*map("{:.0f} / {:.0f}%".format, m.mean_utilization, m.peak_utilization)],
     }
-    lines = [f"Measured for {m.seconds:.3f} s", *_table(labels, columns)]
+    if watched := m._ended().watched:
+        columns["Throttled"] = [format_value(share, "percent") for share in m.throttled]
+    # Under a launcher every rank's GPU is cuda:0, and only nvidia-smi's number tells them apart.
+    if (indices := m._ended().selection.indices).count(None) < len(indices):
+        columns["NVML"] = ["-" if index is None else str(index) for index in indices]
+    lines = [f"Measured for {m.seconds:.3f} s", *table_lines(labels, columns)]
     for start in range(0, len(more), 3):
-        lines += _table(labels, dict(_column(m, name) for name in more[start : start + 3]))
+        lines += table_lines(labels, dict(_column(m, n) for n in more[start : start + 3]))
     if "power" in m.energy_source:
         lines.append("* Integrated from power, and not from the driver's counter.")
     if m.too_short:
@@ -36,7 +45,30 @@ def describe(m: Summary) -> str:
     lines += [f"! {label}: {error}" for label, error in zip(labels, m.errors, strict=True) if error]
     if m.stale:
         lines.append("The driver was not answering, so some of the data is stale.")
+    if watched:
+        for label, warnings, each in zip(labels, m.warnings, watched.conditions, strict=True):
+            lines += [f"! {label}: {warning}" for warning in warnings]
+            if each.unchecked:
+                lines.append(f"{label} could not be checked for {', '.join(each.unchecked)}.")
+        if watched.dropped:
+            lines.append(f"! {watched.dropped} earlier Xids did not fit in the queue.")
     return "\n".join(lines)
+
+
+def warnings_of(watched: Watched, devices: Sequence[Device]) -> Iterator[list[str]]:
+    for gpu, each in zip(devices, watched.conditions, strict=True):
+        warnings = []
+        if each.throttled > 0:
+            share = f"{each.throttled:.0f}%" if each.throttled >= 1 else "under 1%"
+            warnings.append(f"Throttled by {' and '.join(each.causes)} for {share} of the time.")
+        own = [event for event in watched.events if event.device in (gpu, gpu.parent)]
+        for (xid, action), count in Counter((event.xid, event.action) for event in own).items():
+            warnings.append(f"Xid {xid}{f', {count} times' * (count > 1)}. {ADVICE[action]}")
+        if each.others:
+            who = "Another process" if each.others == 1 else f"{each.others} other processes"
+            names = ", ".join(each.names[:5]) + ", ..." * (len(each.names) > 5)
+            warnings.append(f"{who} used the GPU{f': {names}' * bool(names)}.")
+        yield warnings
 
 
 def _column(m: Summary, name: str) -> tuple[str, list[str]]:
@@ -49,7 +81,7 @@ def _column(m: Summary, name: str) -> tuple[str, list[str]]:
     return f"{name} {heading}", [format_value(value, unit) for value in values]
 
 
-def _table(labels: Sequence[str], columns: dict[str, list[str]]) -> Iterator[str]:
+def table_lines(labels: Sequence[str], columns: dict[str, list[str]]) -> Iterator[str]:
     table = [["", *labels]]
     for heading, cells in columns.items():
         table.append([heading, *("-" if "nan" in cell else cell for cell in cells)])

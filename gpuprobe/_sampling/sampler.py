@@ -16,11 +16,13 @@ from ..errors import SILENT, DriverTimeoutError, GpuProbeError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
+    from typing import Any
 
     import numpy as np
     from numpy.typing import NDArray
 
     from .._devices.lookup import DeviceLike, Devices
+    from .._devices.selection import Selection
 
 _LARGEST_RING = 4 << 30
 _OWNER = "start()"  # Holds a sampler, as each open window does.
@@ -34,6 +36,16 @@ class History(dict[str, "NDArray[np.float64]"]):
     """
 
     lost: int
+    _selection: Selection | None = None
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each sample and device.
+
+        Its columns are `time`, `cuda_ordinal`, `nvml_index`, `uuid` and one for each metric.
+        """
+        from .exporting import as_frame
+
+        return as_frame(self, self._selection)
 
 
 class Cursor:
@@ -186,6 +198,7 @@ class Sampler(_core.Latest):
         history = History(time=table[spoilt:, 0])
         for name, cell in self._rows.items():
             history[name] = table[spoilt:, 1 + cell : 1 + cell + len(self.devices)]
+        history._selection = self._selection
         history.lost = max(0, rows.first + spoilt - rows.unread)
         return history
 

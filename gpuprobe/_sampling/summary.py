@@ -10,22 +10,26 @@ from ..errors import GpuProbeError, unknown_metric
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from typing import TypeVar
+    from typing import Any, TypeVar
 
     from .._devices.device import Device
     from .._devices.selection import Selection
+    from .._health.events import Event
+    from .._health.window import Watched
 
     T = TypeVar("T")
 
 NAN = float("nan")
 
-# What every window samples, and what it reads afresh at its two ends.
+# What every window sums up, and what it reads afresh at its two ends.
 METRICS: tuple[str, ...] = ("memory_used", "gpu_util", "power", "energy")
 ENDS: tuple[str, ...] = ("memory_used", "energy")
 
 
 class Closed:
     """What a window leaves. `metrics` are those that were asked for beyond METRICS."""
+
+    watched: Watched | None = None
 
     def __init__(
         self,
@@ -34,10 +38,11 @@ class Closed:
         intervals: Mapping[str, float],
         metrics: tuple[str, ...],
         seconds: float,
+        watched: Watched | None = None,
     ) -> None:
         self._fetch: Callable[[], list[_core._Results]] | None = results
         self.selection, self.intervals = selection, intervals
-        self.metrics, self.seconds = metrics, seconds
+        self.metrics, self.seconds, self.watched = metrics, seconds, watched
 
     @property
     def results(self) -> list[_core._Results]:
@@ -170,6 +175,37 @@ class Summary:
         closed = self._ended()
         return PerDevice(closed.selection, map(_error, closed.results, self.devices))
 
+    @property
+    def throttled(self) -> PerDevice[float]:
+        """The percent of the window in which power, heat or the brake held the clocks down."""
+        conditions = self._watched().conditions
+        return PerDevice(self._ended().selection, (each.throttled for each in conditions))
+
+    @property
+    def events(self) -> list[Event]:
+        """The Xids that came during the window, oldest first."""
+        return list(self._watched().events)
+
+    @property
+    def warnings(self) -> PerDevice[list[str]]:
+        """What spoilt the window as a benchmark: throttling, Xids and other processes."""
+        from .printing import warnings_of
+
+        watched = self._watched()
+        return PerDevice(self._ended().selection, warnings_of(watched, self.devices))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every result as strict JSON, with None where there is none."""
+        from .exporting import as_dict
+
+        return as_dict(self)
+
+    def scalars(self) -> dict[str, float]:
+        """Flat floats for a logger, such as "gpu3/peak_memory", numbered as nvidia-smi does."""
+        from .exporting import as_scalars
+
+        return as_scalars(self)
+
     def __str__(self) -> str:
         from .printing import describe  # Only on request, which keeps the import quick.
 
@@ -181,6 +217,11 @@ class Summary:
         if not self._closed:
             raise GpuProbeError("A measurement has its results after its block. Read them there.")
         return self._closed
+
+    def _watched(self) -> Watched:
+        if watched := self._ended().watched:
+            return watched
+        raise GpuProbeError("This window did not watch for that. Pass health=True to measure().")
 
     def _measured(self, metric: str) -> str:
         measured = self._ended().results[0].tallies

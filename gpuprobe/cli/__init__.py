@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
-from . import capture, doctor, metrics, plot, query, record, sim, table, wait, watch
+from . import capture, doctor, events, health, metrics, plot, query, record, sim, table, wait, watch
 from ._child import CannotRun
 from ._options import add_driver_options, driver_for
 from ._streams import GuardedStream, StdoutFailed, guarded_streams, say
@@ -23,7 +23,19 @@ def _parser() -> argparse.ArgumentParser:
     add_driver_options(parser)
     parser.set_defaults(run=table.run)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in (query, metrics, doctor, watch, record, plot, wait, capture, sim):
+    for command in (
+        query,
+        metrics,
+        doctor,
+        health,
+        events,
+        watch,
+        record,
+        plot,
+        wait,
+        capture,
+        sim,
+    ):
         command.add_parser(commands)
     return parser
 

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from .._catalog import choose_metrics
 from .._devices.deadline import Deadline
-from .._devices.selection import Selection, select
+from .._devices.inventory import inventory
+from .._devices.selection import Selection, numbering_now, select
 from .._devices.topology import current_view
+from ..errors import DeviceNotFoundError
 from ..sim import NODES, Simulation
 from ..sim._simulation import find_node
 from ..sim.nodes import DEFAULT_NODE
@@ -72,6 +74,15 @@ def select_numbered(which: Devices, deadline: Deadline) -> Selection:
     return select(which, deadline)
 
 
+def select_or_all(which: Devices, deadline: Deadline) -> Selection:
+    """For a command that by default covers every GPU, whatever CUDA would make of them."""
+    if which is not None:
+        return select(which, deadline)
+    if gpus := inventory(deadline).gpus:
+        return Selection(tuple(gpus), numbering_now(deadline))
+    raise DeviceNotFoundError("The driver lists no GPU. See `lspci` and `dmesg`.")
+
+
 def add_json_option(parser: argparse.ArgumentParser, about: str) -> None:
     parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=about)
 
@@ -106,13 +117,13 @@ def more_metrics(options: argparse.Namespace, usual: Collection[str]) -> tuple[s
     return tuple(name for name in choose_metrics(names) if name not in usual) if names else ()
 
 
-def add_devices_option(parser: argparse.ArgumentParser) -> None:
+def add_devices_option(parser: argparse.ArgumentParser, default: str = "the visible ones") -> None:
     parser.add_argument(
         "-d",
         "--devices",
         type=lambda text: [device_name(part.strip()) for part in text.split(",")],
         metavar="LIST",
-        help="CUDA ordinals or UUIDs, with commas; default: the visible ones",
+        help=f"CUDA ordinals or UUIDs, with commas; default: {default}",
     )
 
 

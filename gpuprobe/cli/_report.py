@@ -13,6 +13,8 @@ from .._devices.device import known_name, known_uuid
 from .._devices.inventory import Inventory, inventory
 from .._devices.processes import process_name
 from .._devices.topology import current_view
+from .._health.checking import Check
+from .._health.results import NOTE
 from .._sampling.snapshot import taking_snapshot
 from .._sampling.steps import run
 from ..errors import AccessError, GpuProbeError, NotSupportedError
@@ -89,17 +91,31 @@ def gather(deadline: Deadline) -> dict[str, Any]:
     machine = inventory(deadline)
     visible = () if machine.doubt() else current_view(deadline).devices  # Its row names the cause.
     devices = list(machine.by_place.values())  # Each GPU, followed by its MIG slices.
-    report = Report(machine, devices, (*METRICS, "power_limit"), deadline, processes=True)
+    reading, check = for_reading(deadline), Check(devices)  # One wait for a silent GPU serves both.
+    report = Report(machine, devices, (*METRICS, "power_limit"), reading, processes=True)
+    check.readout.wait(reading.left())
     rows = [
         {
             "cuda_ordinal": visible.index(row.device) if row.device in visible else None,
             **row.values,
             "errors": {name: str(error) for name, error in row.errors.items()},
             "problem": str(problem) if (problem := row.problem()) else None,
+            "health": {
+                "status": health.status,
+                "findings": [vars(finding) for finding in health.findings],
+                "unchecked": health.unchecked,
+            },
         }
-        for row in report.rows
+        for row, health in zip(report.rows, check.collect(), strict=True)
     ]
     return {**report.versions, "devices": rows}
+
+
+def alarms_of(row: dict[str, Any]) -> list[dict[str, str]]:
+    """A gathered row's warnings and failures, less those that its parent or its problem tells."""
+    told = ("lost", "not_answering", "unreadable") if row["problem"] else ()
+    findings = () if row["parent"] else row["health"]["findings"]
+    return [each for each in findings if each["severity"] != NOTE and each["code"] not in told]
 
 
 def _identify(row: Row, machine: Inventory, details: _core._Details) -> None:

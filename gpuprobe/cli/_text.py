@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Collection
 
 from rich.console import Console
 from rich.table import Table
+
+from .._health.results import FAILING, WARNING
 
 MISSING = "-"
 
@@ -46,6 +49,13 @@ def gibibytes(*sizes: float | None) -> str:
     """Such as `1.5 GiB`, or `1.5 / 80.0 GiB` for two sizes."""
     known = [f"{size / 2**30:.1f}" for size in sizes if size is not None and not math.isnan(size)]
     return " / ".join(known) + " GiB" if len(known) == len(sizes) else MISSING
+
+
+def health_mark(status: str, codes: Collection[str]) -> str:
+    """One word for a GPU that is failing or held back, from its findings' codes."""
+    if status == FAILING:
+        return "FAILING"
+    return "throttled" if status == WARNING else "capped" if "power_capped" in codes else ""
 
 
 def csv_text(value: object) -> str:

@@ -16,9 +16,10 @@ from .. import __version__, _core, gpu_count, visible
 from .._devices.deadline import Deadline
 from .._devices.lookup import device_folder
 from .._devices.topology import current_view
+from .._health.results import Finding
 from ..errors import GpuProbeError
 from ._options import Commands, add_driver_options, add_json_option, deadline_of
-from ._report import gather
+from ._report import alarms_of, gather
 from ._text import plain
 
 _MOST_ENTRIES = 64
@@ -32,7 +33,7 @@ class Problem(str):
 
 
 def add_parser(commands: Commands) -> None:
-    about = "explain the library, the driver, /dev and CUDA_VISIBLE_DEVICES"
+    about = "explain the library, the driver, health, /dev and CUDA_VISIBLE_DEVICES"
     parser = commands.add_parser("doctor", help=about, description=f"{about}.")
     add_json_option(parser, "print the sections and the problems as JSON")
     add_driver_options(parser)
@@ -48,6 +49,7 @@ def run(options: argparse.Namespace) -> int:
         "Environment": _environment,
         "Driver": lambda: _driver(report()),
         "GPUs": lambda: _gpus(report()),
+        "Health": lambda: _health(report()),
         "What CUDA shows": lambda: _visible(deadline, report()),
     }
     problems = _print_json(sections, report) if options.json else _print_text(sections)
@@ -135,6 +137,15 @@ def _gpus(report: dict[str, Any]) -> Iterator[str]:
         yield Problem("the driver lists no GPU")
 
 
+def _health(report: dict[str, Any]) -> Iterator[str]:
+    for row in (row for row in report["devices"] if not row["parent"]):
+        place, verdict = f"NVML {row['nvml_index']}", row["health"]
+        yield f"{place}: {verdict['status']}"
+        for finding in verdict["findings"]:
+            line = f"{place}: {Finding(**finding)}"
+            yield Problem(line) if finding in alarms_of(row) else line
+
+
 def _visible(deadline: Deadline, report: dict[str, Any]) -> Iterator[str]:
     if _MPS_VARIABLES & os.environ.keys() or any(row["mps"] for row in report["devices"]):
         yield (
@@ -151,4 +162,4 @@ def _visible(deadline: Deadline, report: dict[str, Any]) -> Iterator[str]:
     if not view.devices:
         yield "no device"
     if problem := view.translation.problem:
-        yield problem if view.value is None else Problem(problem)
+        yield problem if view.value is None and view.devices else Problem(problem)

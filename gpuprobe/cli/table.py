@@ -11,9 +11,19 @@ from rich.console import RenderableType
 
 from .._devices.inventory import inventory
 from .._devices.topology import View, current_view
+from .._health.results import FAILING, WARNING
 from ._options import deadline_of
-from ._report import gather
-from ._text import MISSING, gibibytes, make_console, make_table, number, plain, short_name
+from ._report import alarms_of, gather
+from ._text import (
+    MISSING,
+    gibibytes,
+    health_mark,
+    make_console,
+    make_table,
+    number,
+    plain,
+    short_name,
+)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -39,14 +49,17 @@ def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[R
         yield "The driver lists no GPU."
         return
 
-    gpus = make_table(
-        ">CUDA", ">NVML", "Name", ">Memory used", ">Util", ">Power", ">SM MHz", ">Temp"
-    )
+    marks = [
+        health_mark(row["health"]["status"], [each["code"] for each in row["health"]["findings"]])
+        for row in rows
+    ]
+    headings = ">CUDA", ">NVML", "Name", ">Memory used", ">Util", ">Power", ">SM MHz", ">Temp"
+    gpus = make_table(*headings, *[">State"] * any(marks))
     if width < 90:
         gpus.padding = (0, 1, 0, 0)
     in_slices = {(row["parent"], each["pid"]) for row in rows for each in row["processes"] or ()}
     processes = make_table(">CUDA", ">NVML", ">PID", ">Memory", "Process")
-    for row in rows:
+    for row, mark in zip(rows, marks, strict=True):
         place = number(row["cuda_ordinal"]), number(row["nvml_index"])
         name = short_name(row["name"])
         gpus.add_row(
@@ -57,7 +70,8 @@ def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[R
             _power(row["power"], row["power_limit"]),
             number(row["sm_clock"]),
             number(row["temperature"], "°C"),
-            style="red" if row["problem"] else "dim" if row["cuda_ordinal"] is None else None,
+            *[mark] * any(marks),
+            style=_style(row),
         )
         for process in row["processes"] or ():
             if (row["uuid"], process["pid"]) in in_slices:  # A MIG parent lists its slices' too.
@@ -71,12 +85,25 @@ def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[R
         yield from ("", processes)
 
     notes = [row["problem"] for row in rows if row["problem"]]
+    notes += [
+        f"NVML GPU {row['nvml_index']}: {finding['message']} {finding['action']}"
+        for row in rows
+        for finding in alarms_of(row)
+    ]
     if any(row["unified_memory"] for row in rows):
         notes.append("* The host's memory, which this GPU shares.")
     if view and view.translation.problem:
         source = "" if view.value is None else "CUDA_VISIBLE_DEVICES: "
         notes.append(f"{source}{view.translation.problem}.")
     yield from (f"\n{plain(note)}" for note in notes)
+
+
+def _style(row: dict[str, Any]) -> str | None:
+    if row["problem"] or row["health"]["status"] == FAILING:
+        return "red"
+    if row["health"]["status"] == WARNING:
+        return "yellow"
+    return "dim" if row["cuda_ordinal"] is None else None
 
 
 def _power(watts: float | None, limit: float | None) -> str:

@@ -14,9 +14,11 @@ from rich.console import Group
 from rich.live import Live
 from rich.table import Table
 
-from .. import CATALOG, Device, DriverTimeoutError, Sampler
+from .. import CATALOG, Device, DriverTimeoutError, Sampler, _core
 from .._devices.device import known_name
 from .._devices.topology import current_view
+from .._health.results import NOTE, Health
+from .._health.sampled import HealthWatch
 from .._quantities import format_value
 from ._options import (
     Commands,
@@ -26,7 +28,16 @@ from ._options import (
     more_metrics,
     select_numbered,
 )
-from ._text import MISSING, gibibytes, make_console, make_table, number, plain, short_name
+from ._text import (
+    MISSING,
+    gibibytes,
+    health_mark,
+    make_console,
+    make_table,
+    number,
+    plain,
+    short_name,
+)
 
 _METRICS = ("memory_used", "memory_total", "gpu_util", "power", "temperature")
 _LONGEST_BAR = 30
@@ -52,8 +63,11 @@ def run(options: argparse.Namespace) -> int:
     selection = select_numbered(options.devices, deadline)
     driver = current_view(deadline).machine.listing.driver_version or "unknown"
     sampler = Sampler(metrics, intervals, devices=selection)
-    with sampler.start(for_reading(deadline).left()):
-        view = _View(sampler, driver, " .:-=+*#" if console.options.ascii_only else "▁▂▃▄▅▆▇█")
+    reading, health = for_reading(deadline), HealthWatch(sampler.devices, min(options.interval, 1))
+    with sampler.start(reading.left()), health.start(reading.left()):
+        view = _View(
+            sampler, health, driver, " .:-=+*#" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
+        )
         frames = (view.refresh(console.width) for _ in _ticks(options.interval, options.count))
         try:
             if console.is_terminal:
@@ -77,8 +91,8 @@ def _ticks(interval: float, count: int | None) -> Iterator[None]:
 class _View:
     """It never asks the driver, so it goes on refreshing when that hangs."""
 
-    def __init__(self, sampler: Sampler, driver: str, levels: str) -> None:
-        self._sampler, self._levels = sampler, levels
+    def __init__(self, sampler: Sampler, health: HealthWatch, driver: str, levels: str) -> None:
+        self._sampler, self._health, self._levels = sampler, health, levels
         self._title = plain(f"Driver {driver}")
         self._peaks: deque[dict[str, list[float]]] = deque(maxlen=_LONGEST_BAR)
         self._silent: set[Device] = set()
@@ -94,16 +108,21 @@ class _View:
         }
 
         names = [short_name(known_name(gpu)) for gpu in sampler.devices]
+        report = self._health.report()
+        marks = [health_mark(h.status, [each.code for each in h.findings]) for h in report]
+        width -= 17 if any(marks) else 6  # For the columns NVML and State.
         is_wide = width >= 76 + max(map(len, names))
         length = min(_LONGEST_BAR, max(1, (width - 50 - is_wide * (2 + max(map(len, names)))) // 2))
         table = make_table(
-            ">CUDA", *["Name"] * is_wide, ">Memory used", "", ">Util", "", ">Power", ">Temp"
+            *(">CUDA", ">NVML", *["Name"] * is_wide, ">Memory used", "", ">Util", ""),
+            *(">Power", ">Temp", *[">State"] * any(marks)),
         )
         for column, gpu in enumerate(sampler.devices):
             used, total, util, power, temperature = (self._latest(m, gpu) for m in _METRICS)
             past = [{m: peak[m][column] for m in peak} for peak in self._peaks][-length:]
             table.add_row(
                 number(sampler._selection.ordinals[column]),
+                number(_core.last_index(gpu)),
                 *[names[column]] * is_wide,
                 gibibytes(used, total),
                 self._bar((p["memory_used"] / total if total else math.nan for p in past), length),
@@ -111,9 +130,10 @@ class _View:
                 self._bar((p["gpu_util"] / 100 for p in past), length),
                 number(power, " W"),
                 number(temperature, "°C"),
+                *[marks[column]] * any(marks),
             )
         title = self._title if is_wide else f"{self._title}: {', '.join(dict.fromkeys(names))}"
-        return Group(title, table, *self._more_tables(width), *self._notes())
+        return Group(title, table, *self._more_tables(width), *self._notes(report))
 
     def _latest(self, metric: str, gpu: Device) -> float:
         return math.nan if gpu in self._silent else self._sampler.latest(metric, gpu)
@@ -139,10 +159,14 @@ class _View:
         )
         return "".join(marks).rjust(length)
 
-    def _notes(self) -> Iterator[str]:
+    def _notes(self, report: list[Health]) -> Iterator[str]:
         stats = self._sampler.stats()
         if stats.stale:
             yield "STALE: the driver is not answering."
         for gpu, error in zip(self._sampler.devices, stats.last_error, strict=True):
             if error and math.isnan(self._latest("memory_used", gpu)):
                 yield plain(str(error))
+        for health in report:
+            # A GPU that gave no reading has been explained above.
+            alarms = [each for each in health.findings if each.severity != NOTE and health.readings]
+            yield from (plain(f"{health.device}: {each.message}") for each in alarms)

@@ -11,6 +11,7 @@ from .. import Device, DeviceNotFoundError, GpuProbeError, device_count, devices
 from .._devices.device import known_name, known_uuid
 from .._devices.lookup import started_torch_device
 from .._optional import require
+from ._gathering import from_every_rank, process_groups
 from ._isolate import ISOLATED
 from ._launch import host_name, read_launch
 from ._vendor import is_torch_for_amd
@@ -42,7 +43,7 @@ def get_gpu_info(model: Any = None) -> dict[str, Any]:
     local_rank = launch.local_rank or 0
     rank = (local_rank if launch.is_placed else 0) if launch.rank is None else launch.rank
     world_size = launch.world_size or launch.local_size or 1
-    if distributed := _process_groups():
+    if distributed := process_groups():
         rank, world_size = distributed.get_rank(), distributed.get_world_size()
 
     try:
@@ -97,10 +98,7 @@ def gather_gpu_info(model: Any = None, group: Any = None) -> list[dict[str, Any]
     Every rank of `group` must call it. With no process group it gives this worker's alone.
     """
     own = get_gpu_info(model)
-    infos = [own]
-    if distributed := _process_groups():
-        infos *= distributed.get_world_size(group)
-        distributed.all_gather_object(infos, own, group=group)
+    infos = from_every_rank(own, group)
 
     ranks_by_gpu: dict[tuple[str, str], list[int]] = {}
     for info in infos:
@@ -113,13 +111,6 @@ def gather_gpu_info(model: Any = None, group: Any = None) -> list[dict[str, Any]
         if len(ranks) > 1 and ranks[0] == own["rank"]:
             logging.getLogger("gpuprobe").warning("Ranks %s share %s on %s.", ranks, uuid, host)
     return infos
-
-
-def _process_groups() -> Any:
-    """torch.distributed, if a process group has been started."""
-    distributed = sys.modules.get("torch.distributed")
-    is_started = distributed and distributed.is_available() and distributed.is_initialized()
-    return distributed if is_started else None
 
 
 def _parameter_sample(model: Any) -> dict[str, dict[str, Any]]:

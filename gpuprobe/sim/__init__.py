@@ -2,11 +2,12 @@
 
 from ._devices import SimulatedDevice, SimulatedGpu
 from ._machine import Machine
-from ._simulation import PUBLISHED_LATENCIES, Simulation, current
+from ._simulation import MEASURED_LATENCIES, PUBLISHED_LATENCIES, Simulation, current
 from .nodes import CARDS, NODES, Card, GpuSpec, Node, SliceSpec
 
 __all__ = [
     "CARDS",
+    "MEASURED_LATENCIES",
     "NODES",
     "PUBLISHED_LATENCIES",
     "Card",

@@ -182,6 +182,16 @@ class SimulatedDevice:
         node.processes[: len(others)] = others
         self._part.memory_used = max(0, self.memory_used - freed)
 
+    def raise_xid(self, xid: int) -> None:
+        """Report an Xid to all who are listening now. It changes none of the readings."""
+        if isinstance(xid, bool) or not isinstance(xid, int) or not 0 < xid < 1 << 32:
+            raise ValueError(f"An Xid is a whole number such as 79, not {xid!r}.")
+        node, (index, slot) = self._node, self._place
+        ids = (-1, -1) if slot < 0 else (self._part.gpu_instance, self._part.compute_instance)
+        entry = node.xids[node.xid_count % _state.MOST_XIDS]
+        entry.gpu, entry.code, entry.gpu_instance, entry.compute_instance = index, xid, *ids
+        node.xid_count += 1
+
     def _list_process(
         self, pid: int, size: int | None, name: str | bytes, lists: int, charge: int, late: bool
     ) -> None:

@@ -17,6 +17,7 @@ _CUDA_BY_DRIVER = {0: 11000, 470: 11040, 525: 12000, 535: 12020, 570: 12080, 580
 _FIRST_PID = 5_000_000  # Above Linux's highest, so that no client finds a real process.
 _FIRST_BUS = 0x18
 _MEMORY = ("memory_total", "memory_reserved", "memory_used", "memory_free")
+_EVENT_TYPES = 0xFF9F  # What an H100 supports on driver 580.
 _NOT_SUPPORTED = Failing(3)
 
 
@@ -43,6 +44,7 @@ def _install_gpu(gpu: SimulatedGpu, index: int, spec: GpuSpec, driver: int) -> N
     raw.whole.memory_total = card.memory or -1
     gpu.uuid = spec.uuid or made_up_uuid("GPU", card.name, index)
     gpu.name = _cut(card.name.removesuffix(MARK), len(MARK)) + MARK
+    gpu.event_types = _EVENT_TYPES
 
     if spec.is_measured:
         install_slices(gpu, spec.slices)

@@ -22,7 +22,7 @@ FOLDER = Path(_core.__file__).parent / "_simulated"
 # The first driver to export each of the modelled functions that driver 418 lacks. Clients tell the
 # layouts of process records apart by the two from 535.43 and 535.98.
 _FIRST_DRIVERS = {
-    (450,): "nvmlDeviceGetRemappedRows",
+    (450,): "nvmlDeviceGetRemappedRows|nvmlEventSetWait_v2",
     (460,): "nvmlDeviceGet(Compute|Graphics)RunningProcesses_v2",
     (470,): "nvmlDeviceGetMPSComputeRunningProcesses(_v2)?",
     (510,): r"nvmlDeviceGet(MemoryInfo_v2|\w+RunningProcesses_v3)",

@@ -23,7 +23,7 @@ from .nodes import DEFAULT_NODE, NODES, Node
 STATE_VARIABLE = "GPUPROBE_SIM_STATE"
 
 # Seconds, from public reports by one reporter each: docs/benchmarks.md has the sources.
-# Nobody has published energy's or the clocks', so they are taken to be like power's.
+# Energy's and the clocks' are taken to be like power's. The benchmarks' targets were set for these.
 PUBLISHED_LATENCIES = {
     "nvmlDeviceGetUtilizationRates": 2.5e-6,
     "nvmlDeviceGetMemoryInfo": 11.6e-6,
@@ -39,6 +39,27 @@ PUBLISHED_LATENCIES = {
     "nvmlInit": 7.7e-3,
     "nvmlInitWithFlags": 7.7e-3,
     "nvmlShutdown": 7.7e-3,
+}
+
+# Seconds, from an H100 80GB HBM3 on driver 580.178.04, as tests/cases/h100-580.json has them.
+MEASURED_LATENCIES = {
+    "nvmlDeviceGetUtilizationRates": 0.68e-6,
+    "nvmlDeviceGetMemoryInfo": 6.4e-6,
+    "nvmlDeviceGetPowerUsage": 0.57e-6,
+    "nvmlDeviceGetTemperatureV": 0.81e-6,
+    "nvmlDeviceGetTotalEnergyConsumption": 3.3e-3,
+    "nvmlDeviceGetClockInfo": 0.6e-6,
+    "nvmlDeviceGetMaxClockInfo": 1.4e-3,
+    "nvmlDeviceGetCurrentClocksEventReasons": 0.99e-6,
+    "nvmlDeviceGetCurrPcieLinkWidth": 32e-6,
+    "nvmlDeviceGetMigMode": 430e-6,
+    "nvmlDeviceGetComputeRunningProcesses": 9.5e-6,
+    "nvmlDeviceGetGraphicsRunningProcesses": 7.2e-6,
+    "nvmlDeviceGetMPSComputeRunningProcesses": 6.7e-6,
+    "nvmlGpmSampleGet": 230e-6,
+    "nvmlGpmMetricsGet": 1.9e-3,
+    "nvmlInit": 3.2e-3,
+    "nvmlShutdown": 10e-3,
 }
 
 
@@ -91,6 +112,8 @@ class Simulation(Machine):
             STATE_VARIABLE: str(self._path),
             "GPUPROBE_NVML_LIBRARY": str(self.library),
             "GPUPROBE_DEVICE_NODES": str(self._path.with_name("dev")),
+            # Simulations share their made-up UUIDs, and must not share claims on them.
+            "GPUPROBE_CLAIMS": os.getenv("GPUPROBE_CLAIMS") or str(self._path.with_name("claims")),
             "LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder),
         }
 

@@ -1,12 +1,13 @@
 """The layout of csrc/sim/state.hpp. The library refuses a file of any other size."""
 
-from ctypes import Structure, c_char, c_double, c_int32, c_int64
+from ctypes import Structure, c_char, c_double, c_int32, c_int64, c_uint32
 from typing import Any
 
 MOST_CALLS = 512
 MOST_GPUS = 64
 MOST_SLICES = 7
 MOST_PROCESSES = 1024
+MOST_XIDS = 65536
 MOST_SENSORS = 128
 MOST_ARGUMENTS = 4
 MOST_IDS = 512
@@ -67,6 +68,10 @@ class Process(Structure):
     )
 
 
+class Xid(Structure):
+    _fields_ = tuple((n, c_uint32) for n in ("gpu", "code", "gpu_instance", "compute_instance"))
+
+
 class DriverLock(Structure):
     _fields_ = (*_numbers("is_on readiness"), ("mutex", c_int64 * 8))
 
@@ -86,4 +91,6 @@ class Node(Structure):
         ("faults", Faults),
         ("gpus", Gpu * MOST_GPUS),
         ("processes", Process * MOST_PROCESSES),
+        *_numbers("xid_count"),
+        ("xids", Xid * MOST_XIDS),
     )

@@ -1,13 +1,15 @@
 """Every metric of the catalog beside nvidia-smi's, and a capture of this machine."""
 
+import json
 import math
 import shutil
 
 import pytest
-from support import cli, run
+from support import FROM_PROCESS_LISTS, cli, run
 
 import gpuprobe
 from gpuprobe import CATALOG, sim
+from gpuprobe._health.rules import HEALTH_METRICS, judge
 
 MIB = 1 << 20
 # The ids that `nvidia-smi dmon` takes, and the size of the unit that it prints.
@@ -58,8 +60,8 @@ def dumped(tmp_path):
 
 def test_every_metric_matches_nvidia_smis_xml(gpus, tmp_path):
     before, snap, after = dumped(tmp_path), gpuprobe.snapshot(CATALOG, gpus), dumped(tmp_path)
-    # The XML has neither. test_readings.py has energy, and the next test GPM.
-    assert set(CATALOG) - set(before[0]) == {"energy", *PROFILED}
+    # The XML has none of these. Other tests here compare them.
+    assert set(CATALOG) - set(before[0]) == {"energy", *PROFILED, *FROM_PROCESS_LISTS}
     wrong = []
     for name in set(CATALOG) & set(before[0]):
         for index, ours in enumerate(snap[name]):
@@ -91,6 +93,19 @@ def test_gpm_matches_nvidia_smi_dmon(gpus):
             assert (
                 math.isnan(ours) if cell == "-" else abs(ours - float(cell) * unit) <= slack(name)
             ), (name, output)
+
+
+def test_health_reads_what_nvidia_smi_does(gpus, tmp_path):
+    before, done = dumped(tmp_path), cli("health", "--json", status=None)
+    devices, after = json.loads(done.stdout)["devices"], dumped(tmp_path)
+    for ours, *theirs in zip(devices, before, after, strict=True):
+        known = [{n: v for n, v in each.items() if isinstance(v, int | float)} for each in theirs]
+        for name in set(HEALTH_METRICS).intersection(*known):
+            low, high = sorted(each[name] for each in known)
+            assert low - slack(name) <= ours["readings"][name] <= high + slack(name), name
+        verdicts = [[finding.code for finding in judge(each)] for each in known]
+        assert [finding["code"] for finding in ours["findings"]] in verdicts
+    assert done.returncode == any(each["status"] == "failing" for each in devices)
 
 
 def test_a_capture_loads_and_has_no_uuid(gpus, tmp_path):

@@ -146,3 +146,12 @@ def test_fork_after_init():
     """,
         timeout=60,
     )
+
+
+def test_xids_can_be_listened_for(gpus):
+    with gpuprobe.Events(gpus) as events:
+        errors = [error for error in events.errors if error]
+        gpuprobe.shutdown()
+        events.get(0.3)
+        assert [error for error in events.errors if error] == errors
+    assert all(isinstance(error, gpuprobe.NotSupportedError) for error in errors), errors

@@ -7,13 +7,13 @@ import time
 import numpy as np
 import pynvml
 import pytest
-from support import GIB, more_samples, wait_until
+from support import FROM_PROCESS_LISTS, GIB, SENSED, more_samples, wait_until
 
 import gpuprobe
 from gpuprobe import CATALOG, Sampler, measure, sim
 
 # A value of its own for each, so that one metric read as another is noticed.
-VALUES = {name: position + 20.0 for position, name in enumerate(CATALOG)} | {
+READINGS = {name: position + 20.0 for position, name in enumerate(SENSED)} | {
     "memory_total": 80.0 * GIB,
     "memory_used": 3.0 * GIB,
     "memory_reserved": 1.0 * GIB,
@@ -25,7 +25,8 @@ VALUES = {name: position + 20.0 for position, name in enumerate(CATALOG)} | {
     "pcie_tx": 3.0 * 2**20,
     "pcie_rx": 5.0 * 2**20,
 }
-everything = pytest.mark.gpu_sim(sim.Node(["H100", sim.GpuSpec("H100", **VALUES)]))
+VALUES = READINGS | dict.fromkeys(FROM_PROCESS_LISTS, 0.0)  # test_own_memory.py varies these.
+everything = pytest.mark.gpu_sim(sim.Node(["H100", sim.GpuSpec("H100", **READINGS)]))
 
 
 def test_the_rows():
@@ -169,7 +170,7 @@ HAVE_GETTERS = """pcie_replays power_throttle_time ecc_corrected ecc_uncorrected
 
 
 @pytest.mark.gpu_sim(
-    sim.Node(sim.GpuSpec("H100", **VALUES), missing_symbols=["nvmlDeviceGetFieldValues"])
+    sim.Node(sim.GpuSpec("H100", **READINGS), missing_symbols=["nvmlDeviceGetFieldValues"])
 )
 def test_a_driver_without_the_fields_has_getters(gpu_sim):
     snap = gpuprobe.snapshot([*HAVE_GETTERS, "thermal_throttle_time"])

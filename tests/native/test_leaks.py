@@ -16,6 +16,7 @@ import gpuprobe
 import gpuprobe.aio
 import gpuprobe.pynvml as dropin
 from benchmarks.nvml_cases import FUNCTIONS, ONLINE, Unanimous, first_arguments
+from gpuprobe import _core
 
 READINGS = "memory free_memory utilization power energy temperature clocks processes".split()  # noqa: SIM905
 FACTS = "uuid name nvml_index pci_bus_id compute_capability parent".split()  # noqa: SIM905
@@ -36,6 +37,21 @@ def without_driver(c, call):
         call()
     finally:
         c.machine.heal()
+
+
+class PromptEvents(gpuprobe.Events):
+    _STEP = 0.001
+
+
+def hear(c):
+    events = c.events()
+    c.machine.gpus[0].raise_xid(31)
+    return events.get()
+
+
+def to_pandas(history):
+    pytest.importorskip("pandas")
+    history.to_pandas()
 
 
 def attribute(name):
@@ -83,6 +99,20 @@ PATHS = {
         )
         for n in ("mean", "peak", "change")
     },
+    **{
+        f"Measurement.{n}": (lambda c, n=n: getattr(c.m, n)(), None) for n in ("to_dict", "scalars")
+    },
+    "Device.own_memory": (lambda c: c.gpu.own_memory(True), lambda c: c.lost.own_memory()),
+    "health": (lambda c: gpuprobe.health(), lambda c: gpuprobe.health(c.far)),
+    "Health.to_dict": (lambda c: gpuprobe.health(1)[1].to_dict(), None),
+    "HealthReport.status": (lambda c: gpuprobe.health().status, None),
+    "HealthReport.devices": (lambda c: gpuprobe.health().devices, None),
+    "Events.close": (lambda c: enter(PromptEvents([0, 1])), lambda c: c.events().close(-1)),
+    "Events.get": (hear, lambda c: c.events().get(-1)),
+    "Events.dropped": (lambda c: c.events().dropped, None),
+    "Events.errors": (lambda c: c.events().errors, None),
+    "Event.to_dict": (lambda c: hear(c).to_dict(), None),
+    "History.to_pandas": (lambda c: to_pandas(c.sampler.history()), None),
     "Device.read": (
         lambda c: [c.gpu.read("power", *more) for more in ((), (60,), (None, 60), (60, 0))],
         lambda c: c.lost.read("power", timeout=60),
@@ -109,7 +139,10 @@ PATHS = {
     "Sampler.history": (lambda c: (c.sampler.history(), c.sampler.history(new=True)), None),
     "Sampler.stats": (lambda c: c.sampler.stats(), None),
     "PerDevice.devices": (lambda c: c.m.energy.devices, lambda c: c.m.energy[c.far]),
-    "measure": (lambda c: enter(gpuprobe.measure()), lambda c: gpuprobe.measure()(lambda: 1 / 0)()),
+    "measure": (
+        lambda c: (enter(gpuprobe.measure()), enter(gpuprobe.measure(0, health=True))),
+        lambda c: gpuprobe.measure()(lambda: 1 / 0)(),
+    ),
     "wait_for_memory": (
         lambda c: gpuprobe.wait_for_memory(0, 1),
         lambda c: gpuprobe.wait_for_memory(0, "70G", 0),
@@ -121,11 +154,17 @@ PATHS = {
 def context(gpu_sim):
     gpu, lost = gpuprobe.device(0), gpuprobe.device(1)
     gpu_sim.gpus[1].lost = True
-    with gpuprobe.Sampler(interval=1000) as sampler:
-        with gpuprobe.measure(sampler=sampler) as m:
+    with gpuprobe.Sampler(interval=1000) as sampler, contextlib.ExitStack() as stack:
+        with gpuprobe.measure(sampler=sampler, health=True) as m:
             pass
         yield types.SimpleNamespace(
-            machine=gpu_sim, gpu=gpu, lost=lost, sampler=sampler, m=m, far=int("1000")
+            machine=gpu_sim,
+            gpu=gpu,
+            lost=lost,
+            sampler=sampler,
+            m=m,
+            events=functools.cache(lambda: stack.enter_context(PromptEvents([gpu, lost]))),
+            far=int("1000"),
         )
 
 
@@ -147,9 +186,11 @@ def test_asyncio(context):
         await gpuprobe.aio.snapshot(timeout=60)
         await gpuprobe.aio.wait_for_memory(0, 1)
 
-    for _ in range(300):  # The workers' pool and the allocator's arenas grow before they settle.
+    def ask_and_tidy():
         asyncio.run(ask())
-    assert not leaks(lambda: asyncio.run(ask()), [context.gpu])
+        _core.dismiss_idle_threads()  # malloc counts what each living thread has cached as used.
+
+    assert not leaks(ask_and_tidy, [context.gpu])
 
 
 def test_timeouts(context):

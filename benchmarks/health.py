@@ -1,0 +1,32 @@
+"""A health check beside its bare driver calls, and what watching costs a window."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import gpuprobe
+from gpuprobe._catalog import plan_for
+from gpuprobe._health.rules import HEALTH_METRICS
+
+from .drivers import Driver
+from .harness import OURS, Bench, Result
+
+_CALLS = "its driver calls alone"
+
+
+def run(bench: Bench, driver: Driver) -> Iterator[Result]:
+    gpus = tuple(gpuprobe.devices())
+    table = memoryview(bytearray(8 * len(gpus) * len(HEALTH_METRICS))).cast("d")
+    names = {**driver.names, "plan": plan_for(HEALTH_METRICS)[1], "gpus": gpus, "table": table}
+    # The same calls, made one after another in C++ on the caller's thread.
+    statements = {OURS: "gpuprobe.health()", _CALLS: "plan.read(gpus, table)"}
+    result = bench.time(f"health() of {len(gpus)} GPUs", statements, names)
+    extra = (result.figures[OURS] - result.figures[_CALLS]) * 1e3
+    yield result.at_most("at most 1 ms more", extra, 1)
+
+    for work, statement in (
+        ("an empty measure() of one GPU", "with gpuprobe.measure(gpu): pass"),
+        ("the same with health=True", "with gpuprobe.measure(gpu, health=True): pass"),
+        ("gpu.own_memory()", "gpu.own_memory()"),
+    ):
+        yield bench.time(work, {OURS: statement}, names)

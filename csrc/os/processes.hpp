@@ -1,0 +1,17 @@
+// Whose a process id is. Only Linux tells of threads, parents and namespaces.
+#pragma once
+
+namespace gpuprobe::os {
+
+// Whether ids mean here what they mean on the host. False where that cannot be told.
+bool is_in_host_pid_namespace();
+
+// Whether `id` is this process's, or one of its threads'.
+bool is_this_process(unsigned id);
+
+// False where /proc is missing, or is that of another PID namespace.
+bool can_see_parents();
+// Whether `id` is a process, or a thread of one, that descends from this process.
+bool is_descendant(unsigned id);
+
+}  // namespace gpuprobe::os

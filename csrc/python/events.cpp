@@ -1,0 +1,42 @@
+// The native half of gpuprobe.Events.
+#include "engine/events.hpp"
+
+#include <pybind11/stl.h>
+
+#include "python/device.hpp"
+#include "python/waiting.hpp"
+
+namespace gpuprobe::python {
+namespace {
+
+template <bool (engine::Inbox::*wait)(double)>
+bool wait_on(engine::Inbox& self, double seconds) {
+  return answering_signals(os::now() + seconds, [&](double step) { return (self.*wait)(step); });
+}
+
+py::object take_xid(engine::Inbox& self) {
+  const std::optional<engine::Xid> xid = self.take();
+  if (!xid) return py::none();
+  return record("position"_a = xid->device, "code"_a = xid->code, "time"_a = xid->unix_time,
+                "gpu_instance"_a = xid->gpu_instance, "compute_instance"_a = xid->compute_instance);
+}
+
+}  // namespace
+
+void register_events(py::module_& module) {
+  using engine::Inbox;
+  define_class<Inbox>(module, "Inbox")
+      .def(py::init([](const py::tuple& gpus, std::size_t capacity, double step) {
+        return std::make_unique<Inbox>(native_devices(gpus), capacity, step);
+      }))
+      .def("wait_until_listening", wait_on<&Inbox::wait_until_listening>)
+      .def("wait_for_xid", wait_on<&Inbox::wait_for_xid>)
+      .def("wait_until_closed", wait_on<&Inbox::wait_until_closed>)
+      .def("close", &Inbox::close)
+      .def("take", take_xid)
+      .def("dropped", &Inbox::dropped)
+      .def("statuses", &Inbox::statuses)
+      .def("is_inherited", &Inbox::is_inherited);
+}
+
+}  // namespace gpuprobe::python

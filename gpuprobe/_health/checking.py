@@ -1,0 +1,62 @@
+"""A health check, read by the GPUs' workers."""
+
+from __future__ import annotations
+
+from .._catalog import plan_for
+from .._devices.deadline import Deadline
+from .._devices.selection import select
+from .._sampling.steps import finding, run
+from .results import HealthReport
+from .rules import HEALTH_METRICS
+from .verdict import assess
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .._devices.device import Device
+    from .._devices.lookup import Devices
+    from .._sampling.steps import Steps
+    from .results import Health
+
+
+def health(devices: Devices = None, timeout: float | None = 5) -> HealthReport:
+    """A status and findings for each of `devices` (by default the visible ones). It only reads.
+
+    A GPU that is lost, or has not answered after `timeout` seconds, is "failing". A MIG slice
+    answers for its parent.
+    """
+    return run(checking_health(devices, Deadline(timeout)))
+
+
+def checking_health(devices: Devices, deadline: Deadline) -> Steps[HealthReport]:
+    if hasattr(devices, "__next__"):  # They may be looked for more than once.
+        devices = list(devices)  # type: ignore[arg-type]
+    selection = yield from finding(lambda: select(devices, deadline))
+    check = Check(selection.devices)
+    yield check.readout, deadline.left()
+    return HealthReport(selection, check.collect())
+
+
+def wholes_of(devices: Sequence[Device]) -> tuple[Device, ...]:
+    """The GPUs that these are, or are slices of, each once."""
+    return tuple(dict.fromkeys(device.parent or device for device in devices))
+
+
+class Check:
+    """Making one posts its reads, so that a caller can wait once for them and for others."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self._devices, self._wholes = devices, wholes_of(devices)
+        self.readout = plan_for(HEALTH_METRICS)[1].post(self._wholes)
+
+    def collect(self) -> list[Health]:
+        width = len(self._wholes)
+        table = memoryview(bytearray(8 * width * len(HEALTH_METRICS))).cast("d")
+        notes = self.readout.collect(table)
+        values, statuses = table.tolist(), notes.statuses if notes else [0] * len(table)
+        columns = (self._wholes.index(device.parent or device) for device in self._devices)
+        return [
+            assess(device, values[column::width], statuses[column::width])
+            for device, column in zip(self._devices, columns, strict=True)
+        ]

@@ -1,0 +1,157 @@
+"""Xids, the driver's reports of errors, as they come."""
+
+from __future__ import annotations
+
+import atexit
+import time
+from _weakref import ref  # Lighter than weakref.
+from types import SimpleNamespace
+
+from .. import _core
+from .._devices.deadline import Deadline
+from .._devices.device import known_uuid
+from .._devices.inventory import inventory
+from .._devices.selection import PerDevice, select
+from .._quantities import check_seconds
+from ..errors import GpuProbeError
+from .checking import wholes_of
+from .xids import ADVICE, action_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from .._devices.device import Device
+    from .._devices.lookup import Devices
+
+_ANY = 2**32 - 1  # In place of a MIG instance's id.
+_MOST_KEPT = 1_000_000
+
+
+class Event(SimpleNamespace):
+    """An Xid. `time` is when it arrived, on the clock of time.time().
+
+    `action` is "none", "restart_job", "reset_gpu", "reboot" or "investigate". `device` is a MIG
+    slice only where the Xid is of that slice alone.
+    """
+
+    device: Device
+    xid: int
+    action: str
+    time: float
+
+    def to_dict(self) -> dict[str, object]:
+        """Strict JSON. It does not ask the driver."""
+        identity = {"nvml_index": _core.last_index(self.device), "uuid": known_uuid(self.device)}
+        return {"time": self.time, **identity, "xid": self.xid, "action": self.action}
+
+    def __str__(self) -> str:
+        return f"Xid {self.xid} on {self.device}. {ADVICE[self.action]}"
+
+
+class Events:
+    """Listens, from now until `close` or the end of a `with` block, for the Xids of `devices`.
+
+    It keeps the newest `capacity` that have not been taken, and counts the rest in `dropped`.
+    A GPU that cannot be heard within `timeout` seconds is named in `errors`, and tried again.
+    """
+
+    _STEP = 0.1  # The length of one wait in the driver, and so the longest that closing takes.
+
+    def __init__(
+        self, devices: Devices = None, *, capacity: int = 1024, timeout: float = 5
+    ) -> None:
+        if type(capacity) is not int or not 1 <= capacity <= _MOST_KEPT:
+            raise ValueError(f"The capacity is from 1 to {_MOST_KEPT} events, not {capacity!r}.")
+        deadline = Deadline(timeout)
+        self._selection = select(devices, deadline)
+        self.devices = self._selection.devices
+        self._wholes = wholes_of(self.devices)
+        self._instances = _instances_of(self.devices, deadline)
+        self._is_closed = False
+        self._inbox = _core.Inbox(self._wholes, capacity, self._STEP)
+        _listening.add(ref(self, _listening.discard))
+        self._inbox.wait_until_listening(deadline.left())
+
+    def get(self, timeout: float | None = None) -> Event | None:
+        """The oldest event. None after `timeout` seconds, or once it is closed and has no more."""
+        deadline = Deadline(timeout)
+        if self._inbox.is_inherited():
+            raise GpuProbeError("These Events were made before a fork. Make new ones in the child.")
+        while True:
+            has_news = self._inbox.wait_for_xid(deadline.left())
+            if xid := self._inbox.take():
+                if device := self._subject(xid):
+                    action = action_for(xid.code)
+                    return Event(device=device, xid=xid.code, action=action, time=xid.time)
+            elif not has_news or self._is_closed:
+                return None
+
+    def __iter__(self) -> Iterator[Event]:
+        """Waits for each event, and ends when this is closed."""
+        return iter(self.get, None)
+
+    @property
+    def dropped(self) -> int:
+        """How many events were pushed out of the full queue."""
+        return self._inbox.dropped()
+
+    @property
+    def errors(self) -> PerDevice[GpuProbeError | None]:
+        """None, or why the device's Xids cannot be heard now."""
+        statuses = dict(zip(self._wholes, self._inbox.statuses(), strict=True))
+        found = ((gpu, statuses[gpu.parent or gpu]) for gpu in self.devices)
+        return PerDevice(
+            self._selection,
+            (_core.make_error(s, "listen for the Xids", gpu) if s else None for gpu, s in found),
+        )
+
+    def close(self, timeout: float = 1) -> None:
+        """Stop listening. The events that have come can still be taken."""
+        timeout, self._is_closed = check_seconds("timeout", timeout), True
+        self._inbox.close()
+        self._inbox.wait_until_closed(timeout)
+
+    def __enter__(self) -> Events:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _subject(self, xid: _core._Xid) -> Device | None:
+        """None for an Xid of a MIG slice that was not asked about."""
+        whole = self._wholes[xid.position]
+        if xid.gpu_instance == _ANY:
+            return whole
+        for device, (gpu_instance, compute_instance) in self._instances.items():
+            is_its_own = xid.compute_instance in (compute_instance, _ANY)
+            if device.parent == whole and gpu_instance == xid.gpu_instance and is_its_own:
+                return device
+        return whole if whole in self.devices else None
+
+
+def _instances_of(devices: tuple[Device, ...], deadline: Deadline) -> dict[Device, tuple[int, int]]:
+    """The GPU instance and the compute instance of each MIG slice."""
+    if not any(device.parent for device in devices):
+        return {}
+    machine = inventory(deadline, [known_uuid(device) or "" for device in devices])
+    return {
+        device: (part.gpu_instance, part.compute_instance)
+        for gpu in machine.listing.gpus
+        for part in gpu.slices
+        if (device := machine.by_place[gpu.index, part.slot]) in devices
+    }
+
+
+_listening: set[ref[Events]] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A thread should not be inside the driver while the process takes that apart."""
+    everyone = [events for known in list(_listening) if (events := known())]
+    end = time.monotonic() + 1
+    for events in everyone:
+        events.close(0)
+    for events in everyone:
+        events.close(max(0, end - time.monotonic()))

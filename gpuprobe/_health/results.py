@@ -1,0 +1,85 @@
+"""What a health check gives."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace  # A dataclass would add milliseconds to the import.
+
+from .. import _core
+from .._devices.device import known_name, known_uuid
+from .._devices.selection import PerDevice
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from .._devices.device import Device
+
+OK, NOTE, WARNING, FAILING = "ok", "note", "warning", "failing"
+STATUSES = (OK, WARNING, FAILING)
+
+
+def worst(severities: Iterable[str]) -> str:
+    """The status that these severities or statuses add up to. A note leaves it ok."""
+    return max((each for each in severities if each != NOTE), key=STATUSES.index, default=OK)
+
+
+class Finding(SimpleNamespace):
+    """`code` is stable, `message` says what was read, and `action` what to do.
+
+    `severity` is "failing", "warning" or "note".
+    """
+
+    code: str
+    severity: str
+    message: str
+    action: str
+
+    def __str__(self) -> str:
+        return f"{self.severity} [{self.code}]: {self.message} {self.action}"
+
+
+class Health(SimpleNamespace):
+    """One device's verdict. `status` is "ok", "warning" or "failing".
+
+    `findings` has the gravest first. `unchecked` gives, by code, why a check could not be made.
+    `readings` has the metrics that were read, which for a MIG slice are its parent's.
+    """
+
+    device: Device
+    status: str
+    findings: tuple[Finding, ...]
+    unchecked: dict[str, str]
+    readings: dict[str, float]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON. It does not ask the driver."""
+        return {
+            "nvml_index": _core.last_index(self.device),
+            "uuid": known_uuid(self.device),
+            "name": known_name(self.device),
+            "status": self.status,
+            "findings": [dict(vars(finding)) for finding in self.findings],
+            "unchecked": dict(self.unchecked),
+            "readings": dict(self.readings),
+        }
+
+    def __str__(self) -> str:
+        lines = [f"{self.device}: {self.status}", *(f"  {each}" for each in self.findings)]
+        if self.unchecked and self.readings:
+            lines.append(f"  not checked: {', '.join(self.unchecked)}")
+        return "\n".join(lines)
+
+
+class HealthReport(PerDevice[Health]):
+    """A Health for each device."""
+
+    @property
+    def status(self) -> str:
+        """The worst of them."""
+        return worst(each.status for each in self)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self))
+
+    __repr__ = __str__

@@ -1,0 +1,126 @@
+"""What spoils a measurement: throttling, Xids and other processes."""
+
+from __future__ import annotations
+
+import time
+from types import SimpleNamespace
+
+from .. import _core
+from .._devices.processes import process_name
+from .._devices.selection import Selection, numbering_now
+from .._sampling.sampler import Sampler
+from .._sampling.window import Window
+from .checking import wholes_of
+from .events import Event, Events
+from .rules import BRAKE, HEAT, POWER_CAP, SLOWDOWN
+
+# By cause: the driver's counter of its seconds, and its bits among the clocks event reasons.
+_CAUSES = {
+    "the power limit": ("power_throttle_time", POWER_CAP),
+    "heat": ("thermal_throttle_time", HEAT),
+    "the power brake": ("power_brake_time", BRAKE),
+}
+_COUNTERS = tuple(counter for counter, _ in _CAUSES.values())
+_INTERVALS = {"clock_reasons": 0.02, "other_processes": 0.25}
+_LAST_WORD = 0.1  # Seconds, for naming the other processes.
+
+
+class Conditions(SimpleNamespace):
+    """One device's. `throttled` is in percent, and NaN where the driver does not tell."""
+
+    throttled: float
+    causes: tuple[str, ...]
+    others: int  # The most other processes at one time.
+    names: tuple[str, ...]  # Of those that were still there at the end.
+    unchecked: tuple[str, ...]
+
+
+class Watched(SimpleNamespace):
+    """What a HealthWindow leaves."""
+
+    conditions: list[Conditions]  # By device.
+    events: list[Event]
+    dropped: int
+
+
+class _PromptEvents(Events):
+    _STEP = 0.01
+
+
+class HealthWindow:
+    """It has a sampler of its own, since the clocks of a MIG slice are its parent's."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._devices = selection.devices
+        self._read = tuple(dict.fromkeys((*self._devices, *wholes_of(self._devices))))
+        everything = Selection(self._read, numbering_now())
+        self._events = _PromptEvents(selection, timeout=_core.PATIENCE)
+        try:
+            sampler = Sampler(_INTERVALS, _INTERVALS, devices=everything, capacity=1)
+            self._window = Window(sampler, range(len(self._read)), (*_COUNTERS, "clock_reasons"))
+        except BaseException:
+            self._events.close(0)
+            raise
+
+    def close(self, until: float) -> Watched:
+        """`until` is on perf_counter's clock."""
+
+        def left() -> float:
+            return max(0, until - time.perf_counter())
+
+        deafness = list(self._events.errors)
+        self._events.close(0)
+        seconds = self._window.close(until)
+        results = dict(zip(self._read, self._window.results(), strict=True))
+        self._events.close(left())
+
+        found = []
+        for gpu, error in zip(self._devices, deafness, strict=True):
+            throttled, causes = throttling(results[gpu.parent or gpu].tallies, seconds)
+            others = results[gpu].tallies["other_processes"].peak
+            is_known = {"throttling": throttled == throttled, "Xids": not error}
+            is_known["other processes"] = others == others
+            found.append(
+                Conditions(
+                    throttled=throttled,
+                    causes=causes,
+                    others=int(others) if others > 0 else 0,
+                    names=_strangers(gpu, min(left(), _LAST_WORD)) if others > 0 else (),
+                    unchecked=tuple(what for what, known in is_known.items() if not known),
+                )
+            )
+        events = list(iter(lambda: self._events.get(0), None))
+        return Watched(conditions=found, events=events, dropped=self._events.dropped)
+
+
+def throttling(tallies: dict[str, _core._Tally], seconds: float) -> tuple[float, tuple[str, ...]]:
+    """The percent of the window in which the clocks were held down, and by what.
+
+    The counters move in steps of about 0.1 s, so one that has not moved leaves it to the samples.
+    """
+    reasons = tallies["clock_reasons"]
+    rises = {cause: tallies[name].end - tallies[name].start for cause, (name, _) in _CAUSES.items()}
+    counted = {cause: rise for cause, rise in rises.items() if rise > 0}
+    if not counted and not reasons.seconds:
+        return (0.0 if all(rise == 0 for rise in rises.values()) else float("nan")), ()
+
+    causes, sampled = dict.fromkeys(counted), 0.0
+    for flags, duration in reasons.seconds_by_flags.items():
+        active = [cause for cause, (_, bits) in _CAUSES.items() if flags & bits]
+        if flags & (SLOWDOWN | HEAT | BRAKE) == SLOWDOWN:
+            active.append("a hardware slowdown")
+        if duration and active:
+            causes |= dict.fromkeys(active)
+            sampled += duration / reasons.seconds if counted.keys().isdisjoint(active) else 0
+    return min(100.0, 100 * (sum(counted.values()) / seconds + sampled)), tuple(causes)
+
+
+def _strangers(gpu: _core.Device, seconds: float) -> tuple[str, ...]:
+    inspection = _core.Inspection((gpu,), (), facts=False, processes=True)
+    inspection.wait(seconds)
+    return tuple(
+        f"pid {each.pid}"
+        + (f" ({name!r})" if (name := process_name(each.pid, each.command)) else "")
+        for each in inspection.details(0).processes.value
+        if not (each.is_graphics_only or _core.is_of_this_family(each.pid))
+    )

@@ -1,0 +1,106 @@
+"""Results in the shapes that other tools take: JSON, flat scalars and DataFrames."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from .._catalog import CATALOG
+from .._devices.device import known_name, known_uuid
+from .._optional import require
+
+if TYPE_CHECKING:
+    from .._devices.selection import Selection
+    from .summary import Summary
+
+RESULTS = (
+    "peak_memory",
+    "memory_change",
+    "energy",
+    "mean_power",
+    "peak_power",
+    "mean_utilization",
+    "peak_utilization",
+)
+_SUMS = ("mean", "peak", "change")
+
+
+def identities(selection: Selection) -> Iterator[dict[str, Any]]:
+    """By device. It never waits for the driver, so an ordinal that would need it is None."""
+    ordinals = selection.ordinals if selection.is_numbered else [None] * len(selection.devices)
+    for gpu, ordinal, index in zip(selection.devices, ordinals, selection.indices, strict=True):
+        yield {"cuda_ordinal": ordinal, "nvml_index": index, "uuid": known_uuid(gpu)}
+
+
+def as_dict(m: Summary) -> dict[str, Any]:
+    closed = m._ended()
+    columns: dict[str, list[Any]] = {
+        "name": [*map(known_name, m.devices)],
+        "parent": [gpu.parent and known_uuid(gpu.parent) for gpu in m.devices],
+        **{name: [*map(_number, getattr(m, name))] for name in RESULTS},
+        "energy_source": [None if source == "none" else source for source in m.energy_source],
+        "throttled": [*map(_number, m.throttled)] if closed.watched else [None] * len(m.devices),
+        "warnings": [*m.warnings] if closed.watched else [None] * len(m.devices),
+        "error": [error and str(error) for error in m.errors],
+    }
+    sums = {name: {how: [*getattr(m, how)(name)] for how in _SUMS} for name in closed.metrics}
+    devices = [
+        {
+            **identity,
+            **{name: values[column] for name, values in columns.items()},
+            "metrics": {
+                name: {how: _number(values[column]) for how, values in each.items()}
+                for name, each in sums.items()
+            },
+        }
+        for column, identity in enumerate(identities(closed.selection))
+    ]
+    return {
+        "seconds": m.seconds,
+        "too_short": list(m.too_short),
+        "stale": m.stale,
+        "events": [event.to_dict() for event in m.events] if closed.watched else None,
+        "devices": devices,
+    }
+
+
+def as_scalars(m: Summary) -> dict[str, float]:
+    scalars = {"seconds": m.seconds}
+    for row in as_dict(m)["devices"]:
+        values = {name: row[name] for name in (*RESULTS, "throttled")}
+        for name, sums in row["metrics"].items():
+            # Only these mean something to somebody who plots them.
+            useful = {"gauge": ("mean", "peak"), "counter": ("change",), "flags": ("peak",)}
+            for how in useful[CATALOG[name].kind]:
+                values.setdefault(
+                    f"{name}_change" if how == "change" else f"{how}_{name}", sums[how]
+                )
+        scalars |= {f"{_tag(row)}/{key}": v for key, v in values.items() if v is not None}
+    return scalars
+
+
+def as_frame(history: Mapping[str, Any], selection: Selection | None) -> Any:
+    import numpy as np
+
+    pandas = require("pandas", "to_pandas")
+    tables = {name: table for name, table in history.items() if name != "time"}
+    samples, width = next(iter(tables.values())).shape
+    columns = {"time": np.repeat(history["time"], width)}
+    # A history that release 0.1.0 pickled does not know its devices.
+    known = list(identities(selection)) if selection else [{}] * width
+    for name, kind in (("cuda_ordinal", "Int64"), ("nvml_index", "Int64"), ("uuid", "string")):
+        values = pandas.array([each.get(name) for each in known], dtype=kind)
+        columns[name] = values.take(np.tile(np.arange(width), samples))
+    return pandas.DataFrame(columns | {name: table.ravel() for name, table in tables.items()})
+
+
+def _number(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _tag(row: Mapping[str, Any]) -> str:
+    """The slices of a GPU share its index, so each also has the start of its UUID."""
+    if row["nvml_index"] is None:
+        return str(row["uuid"])
+    return f"gpu{row['nvml_index']}" + (f"/{str(row['uuid'])[:12]}" if row["parent"] else "")

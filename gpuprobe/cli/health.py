@@ -1,0 +1,61 @@
+"""`gpuprobe health`: a verdict on every GPU, for people, prologs and probes."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import textwrap
+
+from .._health.checking import checking_health
+from .._health.results import FAILING, WARNING, HealthReport
+from .._sampling import steps
+from ..errors import GpuProbeError
+from ._options import (
+    Commands,
+    add_devices_option,
+    add_driver_options,
+    add_json_option,
+    deadline_of,
+    for_reading,
+    select_or_all,
+)
+from ._text import plain
+
+
+def add_parser(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "health",
+        help="say whether each GPU is healthy",
+        description="Say whether each GPU is healthy. It only reads. Exits with 1 if one is "
+        "failing, or if there is no GPU or driver.",
+    )
+    parser.add_argument("--strict", action="store_true", help="exit with 1 for a warning too")
+    add_json_option(parser, "print the verdicts, findings and readings as JSON")
+    add_devices_option(parser, default="every GPU, visible or not")
+    add_driver_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    deadline = deadline_of(options)
+    try:
+        selection = select_or_all(options.devices, deadline)
+        report = steps.run(checking_health(selection, for_reading(deadline)))
+    except GpuProbeError as error:
+        if options.json:  # A probe's parser still gets a verdict.
+            print(json.dumps({"status": FAILING, "error": str(error), "devices": []}, indent=2))
+        raise
+    if options.json:
+        devices = [each.to_dict() for each in report]
+        print(json.dumps({"status": report.status, "error": None, "devices": devices}, indent=2))
+    else:
+        _print(report)
+    return int(report.status == FAILING or (options.strict and report.status == WARNING))
+
+
+def _print(report: HealthReport) -> None:
+    for line in str(report).splitlines():
+        print(textwrap.fill(plain(line), 100, subsequent_indent="    ", break_on_hyphens=False))
+    statuses = [each.status for each in report]
+    counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
+    print(f"\nHealth: {report.status} ({counts})")

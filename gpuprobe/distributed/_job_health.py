@@ -1,0 +1,56 @@
+"""One health report for a whole job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .._health.checking import health
+from .._health.results import FAILING, OK, STATUSES, Finding, worst
+from .._health.verdict import unreadable
+from ..errors import GpuProbeError
+from ._gathering import Row, place_of, rows_by_gpu
+
+if TYPE_CHECKING:
+    from .._devices.lookup import Devices
+
+
+@dataclass(frozen=True)
+class JobHealth:
+    """`rows` has each GPU once: `Health.to_dict()`, with its `host` and the `ranks` that see it."""
+
+    rows: list[Row]
+
+    @property
+    def status(self) -> str:
+        """The worst of all the GPUs'."""
+        return worst(row["status"] for row in self.rows)
+
+    @property
+    def faults(self) -> list[Row]:
+        """The rows that are not ok."""
+        return [row for row in self.rows if row["status"] != OK]
+
+    def __str__(self) -> str:
+        hosts, healthy = {row["host"] for row in self.rows}, len(self.rows) - len(self.faults)
+        where = f"{len(hosts)} host{'s' * (len(hosts) > 1)}"
+        lines = [f"Health: {self.status} ({healthy} of {len(self.rows)} GPUs ok, on {where})"]
+        for row in self.faults:
+            lines.append(f"{place_of(row)}: {row['status']}")
+            lines += [f"  {Finding(**finding)}" for finding in row["findings"]]
+        return "\n".join(lines)
+
+
+def gather_health(devices: Devices = None, timeout: float = 5, *, group: Any = None) -> JobHealth:
+    """Every rank checks its `devices` (by default the visible ones), and gets the same report.
+
+    Every rank of `group` must call it. With no process group it gives this worker's alone.
+    """
+    try:
+        own = [each.to_dict() for each in health(devices, timeout)]
+    except GpuProbeError as error:  # One sick rank must not leave the others waiting.
+        nameless = dict.fromkeys(("nvml_index", "uuid", "name"))
+        verdict = {"status": FAILING, "findings": [vars(unreadable(error))]}
+        own = [{**nameless, **verdict, "unchecked": {}, "readings": {}}]
+    gpus = rows_by_gpu(own, group)
+    return JobHealth([max(rows, key=lambda row: STATUSES.index(row["status"])) for rows in gpus])

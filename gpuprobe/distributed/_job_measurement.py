@@ -1,0 +1,73 @@
+"""What a stretch of code cost a whole job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from .._quantities import format_value
+from .._sampling.measure import Measurement
+from .._sampling.printing import table_lines
+from ._gathering import Row, place_of, rows_by_gpu
+
+# By result: its heading, its unit, and how the GPUs' values make the job's.
+_TOTALS: dict[str, tuple[str, str, Callable[[list[float]], float]]] = {
+    "peak_memory": ("Peak memory", "bytes", sum),
+    "memory_change": ("Change", "bytes", sum),
+    "energy": ("Energy", "J", sum),
+    "mean_power": ("Mean power", "W", sum),
+    "mean_utilization": ("Mean util", "percent", fmean),
+}
+
+
+@dataclass(frozen=True)
+class JobMeasurement:
+    """`rows` has each GPU once, as `to_dict` gives it, with `host`, `ranks` and `seconds`."""
+
+    rows: list[Row]
+
+    @property
+    def totals(self) -> dict[str, float | None]:
+        """A total is None if some GPU lacks its figure, so that a part never passes for it."""
+        uuids = {(row["host"], row["uuid"]) for row in self.rows if row["uuid"]}
+        # A MIG slice is already counted in its parent.
+        rows = [row for row in self.rows if (row["host"], row["parent"]) not in uuids]
+        totals = {"seconds": max(row["seconds"] for row in rows), "gpus": len(rows)}
+        for name, (_, _, combine) in _TOTALS.items():
+            values = [row[name] for row in rows]
+            totals[name] = None if None in values else combine(values)
+        return totals
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON."""
+        return {"totals": self.totals, "rows": self.rows}
+
+    def __str__(self) -> str:
+        totals = self.totals
+        labels = [f"{row['host']} gpu{row['nvml_index']}" for row in self.rows]
+        columns = {"Ranks": [",".join(map(str, row["ranks"])) for row in self.rows] + [""]}
+        for name, (heading, unit, _) in _TOTALS.items():
+            values = [row[name] for row in (*self.rows, totals)]
+            columns[heading] = ["-" if v is None else format_value(v, unit) for v in values]
+        lines = [f"Measured for {totals['seconds']:.3f} s", *table_lines([*labels, "Job"], columns)]
+        for row in self.rows:
+            notes = [*filter(None, [row["error"]]), *(row["warnings"] or ())]
+            lines += [f"! {place_of(row)}: {note}" for note in notes]
+        return "\n".join(lines)
+
+
+def gather_measurements(m: Measurement, *, group: Any = None) -> JobMeasurement:
+    """Every rank gives its closed measurement, and gets the job's totals and its rows by GPU.
+
+    NVML reads the whole GPU, so one that several ranks measured counts once: by the longest window
+    that had no error. Every rank of `group` must call it.
+    """
+    if not isinstance(m, Measurement):
+        raise TypeError(f"It takes what gpuprobe.measure() gives, not {m!r}.")
+    own = [{"seconds": m.seconds, **row} for row in m.to_dict()["devices"]]
+    gpus = rows_by_gpu(own, group)
+    return JobMeasurement(
+        [max(rows, key=lambda r: (not r["error"], r["seconds"])) for rows in gpus]
+    )
