@@ -36,13 +36,14 @@ class Event(SimpleNamespace):
     """
 
     device: Device
+    nvml_index: int | None
     xid: int
     action: str
     time: float
 
     def to_dict(self) -> dict[str, object]:
         """Strict JSON. It does not ask the driver."""
-        identity = {"nvml_index": _core.last_index(self.device), "uuid": known_uuid(self.device)}
+        identity = {"nvml_index": self.nvml_index, "uuid": known_uuid(self.device)}
         return {"time": self.time, **identity, "xid": self.xid, "action": self.action}
 
     def __str__(self) -> str:
@@ -82,8 +83,8 @@ class Events:
             has_news = self._inbox.wait_for_xid(deadline.left())
             if xid := self._inbox.take():
                 if device := self._subject(xid):
-                    action = action_for(xid.code)
-                    return Event(device=device, xid=xid.code, action=action, time=xid.time)
+                    where = {"device": device, "nvml_index": _core.last_index(device)}
+                    return Event(**where, xid=xid.code, action=action_for(xid.code), time=xid.time)
             elif not has_news or self._is_closed:
                 return None
 

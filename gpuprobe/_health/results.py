@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from types import SimpleNamespace  # A dataclass would add milliseconds to the import.
 
-from .. import _core
 from .._devices.device import known_name, known_uuid
 from .._devices.selection import PerDevice
 
@@ -47,6 +46,7 @@ class Health(SimpleNamespace):
     """
 
     device: Device
+    nvml_index: int | None
     status: str
     findings: tuple[Finding, ...]
     unchecked: dict[str, str]
@@ -55,7 +55,7 @@ class Health(SimpleNamespace):
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON. It does not ask the driver."""
         return {
-            "nvml_index": _core.last_index(self.device),
+            "nvml_index": self.nvml_index,
             "uuid": known_uuid(self.device),
             "name": known_name(self.device),
             "status": self.status,

@@ -29,7 +29,12 @@ def assess(device: Device, values: Sequence[float], statuses: Sequence[int]) -> 
     }
     status = worst(finding.severity for finding in findings)
     return Health(
-        device=device, status=status, findings=findings, unchecked=unchecked, readings=readings
+        device=device,
+        nvml_index=_core.last_index(device),
+        status=status,
+        findings=findings,
+        unchecked=unchecked,
+        readings=readings,
     )
 
 

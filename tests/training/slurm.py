@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import stat
 import subprocess
 import tempfile
 from pathlib import Path
 
-from support import run, wait_until
+from support import run, unavailable, wait_until
 
+PROGRAMS = ("munged", "slurmctld", "slurmd", "srun")
 CONFIG = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -35,8 +37,10 @@ PartitionName=p Nodes=ALL Default=YES State=UP
 
 
 @contextlib.contextmanager
-def cluster(offline):
+def cluster(offline, more_settings=""):
     """Gives the words to put before srun or sbatch."""
+    if os.geteuid() or not all(map(shutil.which, PROGRAMS)):
+        unavailable("Slurm and munge, as root")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.chmod(0o755)
@@ -50,7 +54,7 @@ def cluster(offline):
             stack.callback(daemon.terminate)
 
         host = socket.gethostname().partition(".")[0]
-        (folder / "slurm.conf").write_text(CONFIG.format(host=host, folder=folder))
+        (folder / "slurm.conf").write_text(CONFIG.format(host=host, folder=folder) + more_settings)
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/nvidia[0-3]\n")
         for minor in range(4):
             os.mknod(folder / f"nvidia{minor}", stat.S_IFCHR | 0o600, os.makedev(1, 3))

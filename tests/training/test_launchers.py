@@ -1,7 +1,6 @@
 """Isolation under real torchrun, Open MPI and Slurm, over the simulator."""
 
 import json
-import os
 import shutil
 import sys
 
@@ -60,8 +59,6 @@ def test_open_mpi(gpu_sim, offline):
 
 @pytest.fixture(scope="module")
 def in_slurm(offline):
-    if os.geteuid() or not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "srun"))):
-        unavailable("Slurm and munge, as root")
     with slurm.cluster(offline) as inside:
         yield inside
 

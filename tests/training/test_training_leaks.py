@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from leaks import failing, leaks, public_calls
 
-from gpuprobe import distributed, models, patches, precision
+from gpuprobe import distributed, measure, models, patches, precision
 from gpuprobe.precision import FSDP2MixedPrecisionSettings, MixedPrecisionSettings
 
 
@@ -22,6 +22,12 @@ def join(size):
     distributed.wait_for_group("e", "t", 0, size, timeout=0)
 
 
+def gather_measurement():
+    with measure(0) as m:
+        pass
+    return distributed.gather_measurements(m)
+
+
 PATHS = {
     "isolate_cuda_device": (lambda: isolate(1), lambda: isolate(2)),
     "reveal_pg_identity": (lambda: join(1), lambda: distributed.reveal_pg_identity("e", "", 0)),
@@ -31,6 +37,12 @@ PATHS = {
         distributed.gather_gpu_info,
         lambda: distributed.gather_gpu_info("no model"),
     ),
+    "gather_health": (distributed.gather_health, lambda: distributed.gather_health(timeout=-1)),
+    "JobHealth.status": (lambda: distributed.gather_health().status, None),
+    "JobHealth.faults": (lambda: distributed.gather_health().faults, None),
+    "gather_measurements": (gather_measurement, lambda: distributed.gather_measurements(None)),
+    "JobMeasurement.totals": (lambda: gather_measurement().totals, None),
+    "JobMeasurement.to_dict": (lambda: gather_measurement().to_dict(), None),
     "set_cuda_device": (
         lambda: distributed.set_cuda_device("cpu"),
         lambda: distributed.set_cuda_device(0),
