@@ -4,30 +4,32 @@ import re
 import sys
 
 import pytest
+from manual import PAGES, RECIPES, examples, shape
 from support import ROOT, run
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Each recipe is a program of its own, which training/test_recipes.py runs.
+TEXTS = {page.name: page.read_text() for page in PAGES if page != RECIPES}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
-
-
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples(gpu_sim, page, tmp_path):
+@pytest.mark.parametrize("name", [name for name, text in TEXTS.items() if examples(text, "python")])
+def test_python_examples(gpu_sim, name, tmp_path):
     """A page's examples are one program."""
-    code = "\n".join(blocks(page, "python"))
-    (tmp_path / "test_page.py").write_text(code)
-    run(sys.executable, *["-m", "pytest"] * ("def test_" in code), "test_page.py", cwd=tmp_path)
+    blocks = examples(TEXTS[name], "python")
+    (tmp_path / "test_page.py").write_text("print(end='\\0')\n".join(code for code, _ in blocks))
+    outputs = run(sys.executable, "test_page.py", cwd=tmp_path).stdout.split("\0")
+    for (_, claimed), output in zip(blocks, outputs, strict=True):
+        assert claimed is None or shape(output) == shape(claimed), output
+    if "def test_" in TEXTS[name]:
+        run(sys.executable, "-m", "pytest", "test_page.py", cwd=tmp_path)
 
 
-COMMANDS = [
-    line
-    for page in PAGES
-    for block in blocks(page, "sh")
+COMMANDS = {
+    line: claimed if len(block.splitlines()) == 1 else None
+    for text in TEXTS.values()
+    for block, claimed in examples(text, "sh")
     for line in block.splitlines()
-    if line.startswith(("gpuprobe", "python -m gpuprobe"))
-]
+    if re.match(r"(\w+=\S* )?(python -m )?gpuprobe", line)
+}
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -35,7 +37,16 @@ def test_commands(gpu_sim, visible, command, tmp_path):
     visible("4,5")
     (tmp_path / "train.py").write_text("print('trained')")
     (tmp_path / "tools").symlink_to(ROOT / "tools")
-    assert run("sh", "-c", f"PATH={sys.prefix}/bin:$PATH; {command}", cwd=tmp_path).stdout
+    done = run("sh", "-c", f"PATH={sys.prefix}/bin:$PATH; {command}", cwd=tmp_path)
+    output, claimed = done.stdout + done.stderr, COMMANDS[command]
+    assert output
+    assert claimed is None or shape(output) == shape(claimed), output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_that_it_names_exist(page):
+    named = re.findall(r"`((?:tests|tools|csrc|gpuprobe|benchmarks|\.ci)/[\w./-]*)", page.read_text())
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -189,7 +189,8 @@ class SimulatedDevice:
         node, (index, slot) = self._node, self._place
         ids = (-1, -1) if slot < 0 else (self._part.gpu_instance, self._part.compute_instance)
         entry = node.xids[node.xid_count % _state.MOST_XIDS]
-        entry.gpu, entry.code, entry.gpu_instance, entry.compute_instance = index, xid, *ids
+        entry.gpu, entry.code = index, xid
+        entry.gpu_instance, entry.compute_instance = ids
         node.xid_count += 1
 
     def _list_process(
