@@ -264,3 +264,12 @@ def test_a_reader_that_has_left_is_no_error_to_print(gpu_sim):
 def test_a_small_size_without_a_unit_is_bytes_with_a_warning(gpu_sim, capsys, size, warns):
     assert main(["wait", "--free", size, "--timeout", "0"]) == 0
     assert (f"Add a unit, such as {size}MiB" in capsys.readouterr().err) == warns
+
+
+def test_a_cut_in_the_unix_time_costs_no_reading_and_any_earlier_one_its_row(tmp_path):
+    path, start = tmp_path / "a.csv", f"{HEADER[:-1]},unix_time_s\n0.0000,0,300,1798213566.4254\n"
+    last = "0.1000,0,450,1798213566.5254"
+    for length in range(1, len(last) + 1):
+        path.write_text(start + last[:length])
+        is_whole = "450," in last[:length]
+        assert read_recording(path)["cuda:0"]["power_watts"] == [300, 450][: 1 + is_whole]

@@ -1,17 +1,22 @@
 """`gpuprobe record`, `plot` and `watch`."""
 
 import codecs
+import io
 import os
 import re
 import signal
 import subprocess
 import sys
+import time
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import GIB, ROOT, cli, run, wait_until
 
+from gpuprobe.cli import _thinning, main
 from gpuprobe.cli._reading import Unreadable, read_recording
+from gpuprobe.cli.plot import _line
 
 SAMPLE = ROOT / "tests/cases/recording-v1.csv"  # Every later release must read it, unchanged.
 GPUPROBE = (sys.executable, "-m", "gpuprobe")
@@ -31,7 +36,7 @@ def test_record_samples_and_passes_on_the_status(gpu_sim, tmp_path):
     assert done.stdout == "out\n"
     assert re.search(r"cuda:4 +9.0 GiB .* J", done.stderr)
     assert "\x1b" not in done.stderr
-    assert path.read_text().splitlines()[0] == SAMPLE.read_text().splitlines()[0]
+    assert path.read_text().splitlines()[0] == SAMPLE.read_text().splitlines()[0] + ",unix_time_s"
     frame = pd.read_csv(path)
     assert frame.groupby("cuda_ordinal").memory_used_bytes.max().to_dict() == {
         4: 9 * GIB,
@@ -203,10 +208,11 @@ def test_more_metrics_are_recorded_and_drawn(gpu_sim, tmp_path):
     assert re.search(r"tensor_active mean/peak.*\ncuda:0 +45% / 45% +- +0x0", done.stderr)
     frame, released = pd.read_csv(path), SAMPLE.read_text().partition("\n")[0].split(",")
     added = {"tensor_active_percent": 45, "clock_reasons": 0, "pcie_tx_bytes_per_second": 360 << 20}
-    assert list(frame)[: len(released)] == released
+    assert list(frame)[: len(released) + 1] == [*released, "unix_time_s"]
     assert frame[list(added)].iloc[0].to_dict() == added
     assert frame.fan_speed_percent.isna().all()
-    cli("plot", path, "-o", tmp_path / "run.svg")
+    said = cli("plot", path, "-o", tmp_path / "run.svg").stderr
+    assert "no panel for fan_speed_percent: every cell is empty" in said
     drawn = (tmp_path / "run.svg").read_text()
     assert ("tensor_active" in drawn, "pcie_tx" in drawn, "fan_speed" in drawn) == (
         True,
@@ -228,3 +234,115 @@ def test_record_says_when_a_gpu_was_lost(gpu_sim, tmp_path):
     assert re.findall(r"(cuda:\d): The results are partial from .*GPU is lost", done.stderr) == [
         "cuda:5"
     ]
+
+
+def test_standard_output_has_the_csv_and_nothing_of_the_commands(gpu_sim, tmp_path):
+    (tmp_path / "all.csv").write_text("mine\n")
+    script = '"$0" -m gpuprobe record -o - -d 4 -- "$0" -c "$1" >>all.csv'
+    began = time.time()
+    done = run("sh", "-c", script, sys.executable, JOB, cwd=tmp_path, status=3)
+    mine, _, text = (tmp_path / "all.csv").read_text().partition("\n")
+    frame = pd.read_csv(io.StringIO(text))
+    assert (mine, os.listdir(tmp_path)) == ("mine", ["all.csv"])
+    assert (frame.memory_used_bytes.max(), frame.isna().any(axis=None)) == (9 * GIB, False)
+    assert re.match(r"out\ngpuprobe: recorded .* in standard output", done.stderr)
+    assert frame.unix_time_s.between(began, time.time()).all()
+    assert np.ptp(frame.unix_time_s - frame.time_s) < 0.25 < frame.time_s.max()
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message", "files"),
+    [
+        ("-o - -- touch ran >/dev/full", 1, "standard output: No space left", []),
+        ("-o - -- touch ran >&-", 1, "standard output: it is closed", []),
+        ("-o - -- echo out 2>&- | grep -c ^out", 1, "", []),
+        ("-o ./- -- true", 0, "recorded", ["-"]),
+        ("-o a.csv --", 2, "needs `-- COMMAND`", []),
+    ],
+)
+def test_odd_outputs(gpu_sim, tmp_path, words, status, message, files):
+    script = f'"$0" -m gpuprobe record {words}'
+    assert message in run("sh", "-c", script, sys.executable, cwd=tmp_path, status=status).stderr
+    assert os.listdir(tmp_path) == files
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_without_a_command_a_signal_ends_a_whole_recording(gpu_sim, tmp_path, number):
+    path = tmp_path / "run.csv"
+    command = [*GPUPROBE, "record", "-o", path, "-i", "600", "-d", "4,5"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
+        assert "Ctrl-C ends it" in recorder.stderr.readline()
+        gpu_sim.gpus[5].memory_used = 9 * GIB
+        recorder.send_signal(number)
+        assert re.search(r"cuda:5 +9.0 GiB .* J", recorder.stderr.read())
+    frame = pd.read_csv(path)
+    assert (recorder.returncode, [*frame.cuda_ordinal]) == (0, [4, 5, 4, 5])
+    assert frame.memory_used_bytes[3] == 9 * GIB
+
+
+def test_without_a_command_it_ends_when_its_reader_leaves(gpu_sim):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*GPUPROBE, "record", "-o", "-"], **pipes) as recorder:
+        assert recorder.stdout.readline().startswith(b"time_s,")
+        recorder.stdout.close()
+        assert (recorder.wait(30), recorder.stderr.read().count(b"\n")) == (141, 1)
+
+
+def test_a_command_outlasts_the_reader_of_its_recording(gpu_sim):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [*GPUPROBE, "record", "-o", "-", "--", "sh", "-c", "cat; exit 3"]
+    with subprocess.Popen(command, **pipes) as recorder:
+        recorder.stdout.readline()
+        recorder.stdout.close()
+        assert b"The command goes on unrecorded" in recorder.stderr.readline()
+        recorder.stdin.close()
+        assert recorder.wait(30) == 3
+
+
+@pytest.mark.parametrize("names", ["1", "cuda:1", "GPU-471d", "1,gpu-471D"])
+def test_plot_draws_the_devices_asked_for(tmp_path, capsys, names):
+    assert main(["plot", str(SAMPLE), "-d", names, "-o", str(tmp_path / "a.svg")]) == 0
+    assert "Drew 20 rows" in capsys.readouterr().out
+    assert set(re.findall(r"cuda:\d", (tmp_path / "a.svg").read_text())) == {"cuda:1"}
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [("0,2", "no device 'cuda:2'"), ("GPU-", "2 devices whose UUID"), ("0,", "no device ''")],
+)
+def test_plot_lists_the_devices_where_it_cannot_tell_which(tmp_path, capsys, names, message):
+    assert main(["plot", str(SAMPLE), "-d", names, "-o", str(tmp_path / "a.svg")]) == 1
+    assert re.search(f"(?s){message}.*cuda:0 GPU-cf1a.*cuda:1 GPU-471d", capsys.readouterr().err)
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("times", "after_gaps"),
+    [
+        ([0], []),
+        ([0, 0.1, 600], [600]),
+        ([0, 0.1, 0.2, 0.6, 0.7, 30, 30.1, 60, 60.1], [30, 60]),
+        ([0, 10, 10.003], []),
+        ([0, 60, 120, 180, 3600, 3660], [3600]),
+        ([*range(50_000)], []),
+        ([*range(20_000), *range(21_000, 50_000)], [21_000]),
+        ([*range(8000), *range(10**8, 10**8 + 8000)], [10**8]),
+    ],
+    ids=["one", "last", "late", "short", "slow", "long", "thinned", "thinned to two slots"],
+)
+def test_a_line_breaks_where_samples_are_missing(times, after_gaps):
+    trace = _thinning.Trace()
+    trace.add(np.array([times, times], float).T)
+    at, values = _line(dict(zip(("time_s", "x"), trace.in_order().T.tolist(), strict=True)), "x")
+    assert [at[place] for place in np.flatnonzero(np.isnan(values))] == after_gaps
+
+
+def test_nothing_is_drawn_across_a_suspension(tmp_path):
+    from matplotlib.image import imread
+
+    rows = "".join(f"{at / 10},0,300\n" for at in (*range(50), *range(950, 1000)))
+    (tmp_path / "a.csv").write_text(f"time_s,cuda_ordinal,power_watts\n{rows}")
+    assert main(["plot", str(tmp_path / "a.csv")]) == 0
+    top = imread(tmp_path / "a.png")[:150]
+    is_blue = (top[..., 2] - top[..., 0] > 0.4).any(axis=0)
+    assert [part.any() for part in np.array_split(is_blue, 3)] == [True, False, True]

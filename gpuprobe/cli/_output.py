@@ -5,13 +5,16 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import GpuProbeError
+from ._streams import StdoutFailed
 
+STANDARD_OUTPUT = "-"
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -75,11 +78,23 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError for a loop of links.
 
 
+def start_growing(name: str, header: bytes, overwrite: bool, room: int) -> GrowingFile | Stdout:
+    if name == STANDARD_OUTPUT:  # As text, since Path takes ./- for the same.
+        return Stdout(header)
+    try:
+        return GrowingFile(Path(name), header, overwrite, room)
+    except FileExistsError:
+        raise AlreadyThere(Path(name)) from None
+    except OSError as error:
+        raise Unwritable(Path(name), error) from None
+
+
 class GrowingFile:
     """Takes whole lines, at once. An older file of its name is intact until the first `append`."""
 
     def __init__(self, path: Path, header: bytes, overwrite: bool, room: int) -> None:
         """Fails now if there is not `room` for that many bytes."""
+        self._name = path
         self._is_new = not path.exists()
         self._path = _real(path) if self._is_new and overwrite else path
         flags = os.O_CREAT | os.O_EXCL if self._is_new or not overwrite else 0
@@ -94,6 +109,12 @@ class GrowingFile:
         except OSError:
             self.abandon()
             raise
+
+    def __str__(self) -> str:
+        return str(self._name)
+
+    def failure(self, error: OSError) -> Exception:
+        return Unwritable(self._name, error)
 
     def append(self, lines: bytes) -> None:
         if not self._size:
@@ -123,6 +144,49 @@ class GrowingFile:
     def _cut_back(self) -> None:
         if self._is_regular:
             os.ftruncate(self._descriptor, self._size)
+
+
+class Stdout:
+    """Stands in for a GrowingFile. It never cuts anything back, since `>>` may have opened it."""
+
+    def __init__(self, header: bytes) -> None:
+        if not sys.__stdout__:
+            raise StdoutFailed(OSError(errno.EBADF, "it is closed"))
+        self._descriptor = os.dup(1)  # No child inherits it, and stdout_to_stderr leaves it alone.
+        try:
+            self.append(header)
+        except OSError as error:
+            self.close()
+            raise StdoutFailed(error) from None
+
+    def __str__(self) -> str:
+        return "standard output"
+
+    def failure(self, error: OSError) -> Exception:
+        return StdoutFailed(error)
+
+    def append(self, lines: bytes) -> None:
+        left = memoryview(lines)
+        while left:
+            left = left[os.write(self._descriptor, left) :]
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    abandon = close
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """For the programs that are started meanwhile, so that they print nothing into our output."""
+    saved = os.dup(1)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(2 if sys.__stderr__ else nowhere.fileno(), 1)
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _check_room(folder: Path, size: int) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from ..errors import DeviceNotFoundError
 from ..visible import shorten
 from ._cells import Batch, Table, Unreadable, tidy
 from ._numbers import NotANumber, NumberFormat, decimal_mark
@@ -22,21 +23,28 @@ _MOST_DEVICES = 1000
 class Series(dict[str, dict[str, list[float]]]):
     """By device, then by column: the values, with NaN for an empty cell. A long one is thinned."""
 
-    rows = 0  # In the file.
+    rows = 0  # Those that the file has of these devices.
 
 
-def read_recording(path: Path, after_header: Callable[[], None] = lambda: None) -> Series:
-    """`after_header` is for other checks that should not wait for a long file."""
+def read_recording(
+    path: Path,
+    after_header: Callable[[], None] = lambda: None,
+    devices: Sequence[int | str] | None = None,
+) -> Series:
+    """`after_header` is for other checks that should not wait for a long file.
+
+    `devices` are CUDA ordinals or starts of UUIDs, as the file has them.
+    """
     try:
         with path.open("rb") as file:
             table = Table(path, file)
             after_header()
-            return _read_samples(path, table)
+            return _read_samples(path, table).series(devices)
     except OSError as error:
         raise Unreadable(path, f"{error.strerror}.") from None
 
 
-def _read_samples(path: Path, table: Table) -> Series:
+def _read_samples(path: Path, table: Table) -> _Reader:
     # A pipe cannot be read twice, so both marks are followed until a time shows which it is.
     readers = {mark: _Reader(path, mark) for mark in ".,"}
     for batch in table.batches():
@@ -46,7 +54,7 @@ def _read_samples(path: Path, table: Table) -> Series:
             reader.add(batch)
         if all(reader.error for reader in readers.values()):
             break
-    return next(iter(readers.values())).series()
+    return next(iter(readers.values()))
 
 
 class _Reader:
@@ -57,6 +65,7 @@ class _Reader:
         self._columns: list[str] = []
         self._traces: dict[str, Trace] = defaultdict(Trace)
         self._earliest: dict[str, tuple[float, int, str]] = {}  # Its time, line and name.
+        self._uuids: dict[str, set[str]] = defaultdict(set)
         self.error: Unreadable | None = None
 
     def add(self, batch: Batch) -> None:
@@ -68,18 +77,41 @@ class _Reader:
         except Unreadable as error:
             self.error = error
 
-    def series(self) -> Series:
+    def series(self, devices: Sequence[int | str] | None) -> Series:
         if self.error:
             raise self.error
         if not self._traces:
             raise Unreadable(self._path, "it has no samples.")
+        chosen = {*(self._traces if devices is None else map(self._find, devices))}
         series = Series()
         for place, (_, _, name) in sorted(self._earliest.items(), key=lambda item: item[1]):
             trace = self._traces.pop(place)
+            if place not in chosen:
+                continue
             label = plain(f"{place} {tidy(name).removeprefix('NVIDIA ')}".strip())
             series[label] = dict(zip(self._columns, trace.in_order().T.tolist(), strict=True))
             series.rows += trace.count
         return series
+
+    def _find(self, device: int | str) -> str:
+        name = f"cuda:{device}" if isinstance(device, int) else device
+        if name in self._traces:
+            return name
+        found = [
+            place
+            for place, uuids in self._uuids.items()
+            if name and any(uuid.lower().startswith(name.lower()) for uuid in uuids)
+        ]
+        if len(found) == 1:
+            return found[0]
+        problem = f"{len(found)} devices whose UUID starts with" if found else "no device"
+        choices = (
+            plain(" ".join([place, *sorted(self._uuids[place] - {"", place})]))
+            for place in found or self._traces
+        )
+        raise DeviceNotFoundError(
+            "\n  ".join([f"{self._path} has {problem} {shorten(name)}. Choose from:", *choices])
+        )
 
     def _numbers(self, batch: Batch) -> Samples:
         columns, wrong = [], []
@@ -103,6 +135,8 @@ class _Reader:
         *identity, names = (batch.columns.get(name, blank) for name in IDENTITY)
         identities = list(zip(*identity, strict=True))
         places = {each: _place(*map(tidy, each)) for each in set(identities)}
+        for (_, _, uuid), place in places.items():
+            self._uuids[place].add(tidy(uuid))
         rows_of = defaultdict(list)
         for row, each in enumerate(identities):
             rows_of[places[each]].append(row)

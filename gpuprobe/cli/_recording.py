@@ -1,18 +1,19 @@
-"""Writes the CSV of `gpuprobe record`. docs/cli.md documents it as a stable format."""
+"""Writes the CSV of `gpuprobe record`. docs/recording.md documents it as a stable format."""
 
 from __future__ import annotations
 
 import csv
 import io
+import time
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from .. import CATALOG, Sampler, _core
 from .._devices.device import known_name, known_uuid
-from ._output import GrowingFile
+from ._output import start_growing
 from ._text import csv_number, csv_text
 
 TIME = "time_s"
+UNIX_TIME = "unix_time_s"  # It follows the columns of METRICS.
 IDENTITY = ("cuda_ordinal", "nvml_index", "uuid", "name")
 # Every recording has these. Columns may be added after them, and never renamed, moved or given
 # other units.
@@ -34,7 +35,7 @@ COLUMNS = {name: name + _SUFFIXES.get(metric.unit, "") for name, metric in CATAL
 class Recording:
     """Moves a sampler's new samples to a file, which replaces an older one at `catch_up`."""
 
-    def __init__(self, path: Path, sampler: Sampler, overwrite: bool) -> None:
+    def __init__(self, output: str, sampler: Sampler, overwrite: bool) -> None:
         self._sampler = sampler
         self._identities = [
             [*map(csv_text, (ordinal, _core.last_index(gpu), known_uuid(gpu), known_name(gpu)))]
@@ -42,9 +43,9 @@ class Recording:
         ]
         self._origin: float | None = None
         self.lost = 0
-        header = _lines([[TIME, *IDENTITY, *(COLUMNS[name] for name in sampler.metrics)]])
+        header = _lines([_row(TIME, IDENTITY, [COLUMNS[m] for m in sampler.metrics], UNIX_TIME)])
         first_sample = len(header) * len(sampler.devices)  # A row is about as long as the header.
-        self.file = GrowingFile(path, header, overwrite, room=len(header) + first_sample)
+        self.file = start_growing(output, header, overwrite, room=len(header) + first_sample)
 
     def catch_up(self) -> None:
         history = self._sampler.history(new=True)
@@ -52,16 +53,23 @@ class Recording:
         times, *tables = (table.tolist() for table in history.values())
         if times and self._origin is None:
             self._origin = times[0]
+        # Taken afresh, since the host's clock can be set, and runs on while the host sleeps.
+        to_unix = time.time() - time.monotonic()
         rows = (
-            [
+            _row(
                 f"{at - self._origin:.4f}",
-                *identity,
-                *(csv_number(table[row][column]) for table in tables),
-            ]
+                identity,
+                [csv_number(table[row][column]) for table in tables],
+                f"{at + to_unix:.4f}",
+            )
             for row, at in enumerate(times)
             for column, identity in enumerate(self._identities)
         )
         self.file.append(_lines(rows))
+
+
+def _row(seconds: str, identity: Sequence[str], values: Sequence[str], unix: str) -> list[str]:
+    return [seconds, *identity, *values[: len(METRICS)], unix, *values[len(METRICS) :]]
 
 
 def _lines(rows: Iterable[Sequence[str]]) -> bytes:

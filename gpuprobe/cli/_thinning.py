@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ Samples = NDArray[np.float64]
 
 _MOST_SLOTS = 2048  # At least half as many are used: more than the image has pixels across.
 _MOST_SAMPLES = 5 * _MOST_SLOTS
+# A gap is longer than this many usual steps, and than this many seconds.
+_GAP_STEPS, _GAP_SECONDS = 5, 0.5
 
 
 class Trace:
@@ -33,6 +36,17 @@ class Trace:
         samples = np.concatenate(self._parts)
         samples = samples[np.argsort(samples[:, 0], kind="stable")]
         return _outline(samples) if self.count > _MOST_SAMPLES else samples
+
+
+def gaps(times: Sequence[float]) -> NDArray[np.intp]:
+    """The place of each sample that follows a stretch with none, as after a suspension."""
+    steps = np.diff(times)
+    usual = np.sort(steps[steps > 0][:-1])  # A recorder's last sample is off the beat.
+    if not len(usual):
+        return np.empty(0, np.intp)
+    widest_slot = 2 * (times[-1] - times[0]) / _MOST_SLOTS  # An outline steps over a whole slot.
+    longest = max(_GAP_STEPS * usual[(len(usual) - 1) // 2], _GAP_SECONDS, widest_slot)
+    return np.flatnonzero(steps > longest) + 1
 
 
 def _outline(samples: Samples) -> Samples:

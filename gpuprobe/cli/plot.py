@@ -13,11 +13,13 @@ import numpy as np
 from .. import CATALOG
 from .._optional import require
 from ..errors import GpuProbeError
-from ._options import Commands
+from ._options import Commands, device_name
 from ._output import check_output, replacing
 from ._reading import Series, read_recording
 from ._recording import COLUMNS, METRICS, TIME
+from ._streams import say
 from ._text import plain
+from ._thinning import gaps
 
 # By metric: the axis's label, and the size of its unit. These four come first.
 _PANELS = {
@@ -45,13 +47,22 @@ def add_parser(commands: Commands) -> None:
         help=".png, .svg or .pdf; default: FILE as .png",
     )
     parser.add_argument("-f", "--force", action="store_true", help="overwrite the image")
+    parser.add_argument(
+        "-d",
+        "--devices",
+        type=lambda text: [device_name(part.strip()) for part in text.split(",")],
+        metavar="LIST",
+        help="CUDA ordinals or UUIDs as in the file, with commas; default: all of them",
+    )
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    series = read_recording(options.recording, after_header=lambda: _check(options))
+    series = read_recording(options.recording, lambda: _check(options), options.devices)
     output = _output(options)
-    image = _draw(series, plain(options.recording.name), output.suffix[1:].lower())
+    image = _draw(
+        series, _choose_panels(series), plain(options.recording.name), output.suffix[1:].lower()
+    )
     with replacing(output) as draft:
         draft.write_bytes(image)
     print(f"Drew {series.rows} rows in {output}")
@@ -79,17 +90,30 @@ def _lone_points(times: list[float], values: list[float]) -> list[int]:
     return [start for start, end in runs if times[start] == times[end - 1]]
 
 
-def _draw(series: Series, title: str, kind: str) -> bytes:
+def _choose_panels(series: Series) -> list[str]:
+    has_values = {
+        name: any(not math.isnan(value) for gpu in series.values() for value in gpu[COLUMNS[name]])
+        for name in _PANELS
+        if all(COLUMNS[name] in gpu for gpu in series.values())
+    }
+    if not any(has_values.values()):
+        raise GpuProbeError("There is no value to draw: every reading's cell is empty.")
+    if empty := [COLUMNS[name] for name in has_values if not has_values[name]]:
+        say(f"there is no panel for {', '.join(empty)}: every cell is empty.")
+    return [name for name in has_values if has_values[name]]
+
+
+def _line(gpu: dict[str, list[float]], column: str) -> tuple[list[float], list[float]]:
+    """The times and values, with a NaN that breaks the line wherever samples are missing."""
+    times, places = np.array(gpu[TIME]), gaps(gpu[TIME])
+    values = np.insert(gpu[column], places, np.nan)
+    return np.insert(times, places, times[places]).tolist(), values.tolist()
+
+
+def _draw(series: Series, filled: list[str], title: str, kind: str) -> bytes:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    filled = [
-        name
-        for name in _PANELS
-        if any(not math.isnan(v) for gpu in series.values() for v in gpu.get(COLUMNS[name], ()))
-    ]
-    if not filled:
-        raise GpuProbeError("There is no value to draw: every reading's cell is empty.")
     legend_rows = math.ceil(len(series) / 2)
     with rc_context({"text.parse_math": False}):  # Names are plain text.
         figure = Figure(
@@ -99,7 +123,7 @@ def _draw(series: Series, title: str, kind: str) -> bytes:
         for axes, name in zip(panels, filled, strict=True):
             column, (label, unit) = COLUMNS[name], _PANELS[name]
             for gpu in series.values():
-                times, values = gpu[TIME], gpu[column]
+                times, values = _line(gpu, column)
                 dots = None if len(times) < 20 else _lone_points(times, values)
                 marker = "" if dots == [] else "."
                 axes.plot(

@@ -1,4 +1,4 @@
-"""`gpuprobe record`: samples the GPUs to a CSV file while a command runs."""
+"""`gpuprobe record`: samples the GPUs to a CSV file, while a command runs or until Ctrl-C."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import argparse
 import os
 import shutil
 import threading
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, nullcontext
 
 from .. import Sampler, measure
 from .._devices.device import known_name
@@ -20,8 +19,9 @@ from ._options import (
     more_metrics,
     select_numbered,
 )
-from ._output import AlreadyThere, Unwritable
+from ._output import STANDARD_OUTPUT, stdout_to_stderr
 from ._recording import METRICS, Recording
+from ._stopping import until_stopped
 from ._streams import say
 from ._text import plain
 
@@ -29,42 +29,57 @@ from ._text import plain
 def add_parser(commands: Commands) -> None:
     parser = commands.add_parser(
         "record",
-        help="sample the GPUs to a CSV file while a command runs",
-        usage="gpuprobe record -o FILE [options] -- COMMAND...",
-        description="Sample the GPUs to a CSV file while a command runs, then print a summary.",
+        help="sample the GPUs to a CSV file, while a command runs or until Ctrl-C",
+        usage="gpuprobe record -o FILE [options] [-- COMMAND...]",
+        description="Sample the GPUs to a CSV file while a command runs, or without one until "
+        "Ctrl-C. Then print a summary.",
     )
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="FILE",
+        help=f"{STANDARD_OUTPUT} is standard output; the command's own then goes to standard error",
+    )
     parser.add_argument("-f", "--force", action="store_true", help="overwrite the file")
     add_sampling_options(parser, interval=0.1)
-    parser.set_defaults(run=run, takes_command=True)
+    parser.set_defaults(run=run, takes_command="optional")
 
 
 def run(options: argparse.Namespace) -> int:
-    more, deadline = more_metrics(options, METRICS), deadline_of(options)
+    command, deadline = options.command, deadline_of(options)
+    more = more_metrics(options, METRICS)
     selection = select_numbered(options.devices, deadline)
     sampler = Sampler(METRICS + more, options.interval, devices=selection)
-    _check_program(options.command[0])
-    try:
-        recording = Recording(options.output, sampler, options.force)
-    except FileExistsError:
-        raise AlreadyThere(options.output) from None
-    except OSError as error:
-        raise Unwritable(options.output, error) from None
+    if command:
+        _check_program(command[0])
 
-    with closing(_Writer(recording, options.output)) as writer:
-        sampler.start(for_reading(deadline).left())
-        with measure(sampler=sampler, metrics=more) as measurement:
-            sampler.stop()  # It runs on to the window's end, and then takes one last sample.
-            # Only a command that has started may cost an earlier recording.
-            status = run_command(options.command, on_start=writer.start)
+    with nullcontext() if command else until_stopped() as stop:
+        recording = Recording(options.output, sampler, options.force)
+        with closing(_Writer(recording, has_command=bool(command))) as writer:
+            sampler.start(for_reading(deadline).left())
+            with measure(sampler=sampler, metrics=more) as measurement:
+                sampler.stop()  # It runs on to the window's end, and then takes one last sample.
+                if stop:
+                    writer.start()
+                    say(f"recording in {recording.file}. Ctrl-C ends it.")
+                    stop.wait(or_until=lambda: not writer.is_alive())
+                    status = 0
+                else:
+                    with stdout_to_stderr() if options.output == STANDARD_OUTPUT else nullcontext():
+                        # Only a command that has started may cost an earlier recording.
+                        status = run_command(command, on_start=writer.start)
 
     if recording.lost:
         say(f"{recording.lost} samples came faster than they could be written. Raise --interval.")
-    if writer.has_failed:
-        say(f"{options.output} is incomplete. The command exited with {status}.\n{measurement}")
+    if writer.error:
+        if isinstance(writer.error, BrokenPipeError) and not command:
+            return 141
+        ending = f" The command exited with {status}." if command else ""
+        say(f"{recording.file} is incomplete.{ending}\n{measurement}")
         return status or 1
     names = ", ".join(dict.fromkeys(plain(known_name(gpu) or "?") for gpu in sampler.devices))
-    say(f"recorded {names} in {options.output}\n{measurement}")
+    say(f"recorded {names} in {recording.file}\n{measurement}")
     return status
 
 
@@ -80,11 +95,11 @@ def _check_program(program: str) -> None:
 class _Writer(threading.Thread):
     """Keeps the file up to date. If it is closed without a start, there is no recording."""
 
-    def __init__(self, recording: Recording, path: Path) -> None:
-        super().__init__()
-        self._recording, self._path = recording, path
+    def __init__(self, recording: Recording, has_command: bool) -> None:
+        super().__init__(daemon=True)  # Ctrl-C must get past a pipe that nobody reads.
+        self._recording, self._has_command = recording, has_command
         self._done = threading.Event()
-        self.has_failed = False
+        self.error: OSError | None = None
 
     def run(self) -> None:
         try:
@@ -94,9 +109,11 @@ class _Writer(threading.Thread):
                     self._recording.catch_up()
                 self._recording.catch_up()
         except OSError as error:  # The command matters more than its record.
-            self.has_failed = True
-            going_on = "" if self._done.is_set() else " The command goes on unrecorded."
-            say(f"{Unwritable(self._path, error)}{going_on}")
+            self.error = error
+            if self._has_command or not isinstance(error, BrokenPipeError):
+                goes_on = self._has_command and not self._done.is_set()
+                failure = self._recording.file.failure(error)
+                say(f"{failure}{' The command goes on unrecorded.' * goes_on}")
 
     def close(self) -> None:
         self._done.set()
