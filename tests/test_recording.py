@@ -258,6 +258,7 @@ def test_standard_output_has_the_csv_and_nothing_of_the_commands(gpu_sim, tmp_pa
         ("-o - -- echo out 2>&- | grep -c ^out", 1, "", []),
         ("-o ./- -- true", 0, "recorded", ["-"]),
         ("-o a.csv --", 2, "needs `-- COMMAND`", []),
+        ("-o a.csv -m own_memory", 2, "there is no command", []),
     ],
 )
 def test_odd_outputs(gpu_sim, tmp_path, words, status, message, files):
@@ -346,3 +347,33 @@ def test_nothing_is_drawn_across_a_suspension(tmp_path):
     top = imread(tmp_path / "a.png")[:150]
     is_blue = (top[..., 2] - top[..., 0] > 0.4).any(axis=0)
     assert [part.any() for part in np.array_split(is_blue, 3)] == [True, False, True]
+
+
+BUSY_JOB = """
+import os, sys, time, gpuprobe.sim
+machine = gpuprobe.sim.current()
+if os.fork():
+    sys.exit(os.wait()[1])
+for gpu in machine.gpus[4:6]:
+    gpu.add_process(os.getpid(), 2 << 30)
+machine.gpus[5].add_process(int(sys.argv[1]), 5 << 30)
+machine.gpus[5].clock_reasons = 0x20
+machine.gpus[5].raise_xid(31)
+while "2147483648\\n" not in open("run.csv").read():
+    time.sleep(0.05)
+time.sleep(1)
+for gpu in machine.gpus[4:6]:
+    gpu.clear_processes()
+"""
+
+
+def test_record_tells_the_commands_processes_from_others_and_warns(gpu_sim, tmp_path):
+    job = (sys.executable, "-c", BUSY_JOB, os.getpid())
+    done = cli("record", "-o", "run.csv", "-d", "4,5", "-m", "own_memory", "--", *job, cwd=tmp_path)
+    frame = pd.read_csv(tmp_path / "run.csv")
+    assert [*frame.groupby("cuda_ordinal").own_memory_bytes.max()] == [2 * GIB, 2 * GIB]
+    assert re.findall(r"! (cuda:\d): (\w+ \w+)", done.stderr) == [
+        ("cuda:5", "Throttled by"),
+        ("cuda:5", "Xid 31"),
+        ("cuda:5", "Another process"),
+    ]

@@ -99,8 +99,8 @@ class _Reader:
             return name
         found = [
             place
-            for place, uuids in self._uuids.items()
-            if name and any(uuid.lower().startswith(name.lower()) for uuid in uuids)
+            for place in self._traces
+            if name and any(uuid.lower().startswith(name.lower()) for uuid in self._uuids[place])
         ]
         if len(found) == 1:
             return found[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from .. import CATALOG, Sampler, _core
 from .._devices.device import known_name, known_uuid
@@ -35,7 +35,11 @@ COLUMNS = {name: name + _SUFFIXES.get(metric.unit, "") for name, metric in CATAL
 class Recording:
     """Moves a sampler's new samples to a file, which replaces an older one at `catch_up`."""
 
-    def __init__(self, output: str, sampler: Sampler, overwrite: bool) -> None:
+    def __init__(
+        self, output: str, sampler: Sampler, more: Mapping[str, str], overwrite: bool
+    ) -> None:
+        """`more` has the columns beyond METRICS, each with the sampled metric that fills it."""
+        self._sources = [*METRICS, *more.values()]
         self._sampler = sampler
         self._identities = [
             [*map(csv_text, (ordinal, _core.last_index(gpu), known_uuid(gpu), known_name(gpu)))]
@@ -43,14 +47,14 @@ class Recording:
         ]
         self._origin: float | None = None
         self.lost = 0
-        header = _lines([_row(TIME, IDENTITY, [COLUMNS[m] for m in sampler.metrics], UNIX_TIME)])
+        header = _lines([_row(TIME, IDENTITY, [COLUMNS[m] for m in (*METRICS, *more)], UNIX_TIME)])
         first_sample = len(header) * len(sampler.devices)  # A row is about as long as the header.
         self.file = start_growing(output, header, overwrite, room=len(header) + first_sample)
 
     def catch_up(self) -> None:
         history = self._sampler.history(new=True)
         self.lost += history.lost
-        times, *tables = (table.tolist() for table in history.values())
+        times, *tables = (history[name].tolist() for name in ("time", *self._sources))
         if times and self._origin is None:
             self._origin = times[0]
         # Taken afresh, since the host's clock can be set, and runs on while the host sleeps.

@@ -48,17 +48,18 @@ def add_parser(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     command, deadline = options.command, deadline_of(options)
-    more = more_metrics(options, METRICS)
+    columns = {name: _source(name, command) for name in more_metrics(options, METRICS)}
+    more = tuple(dict.fromkeys(columns.values()))
     selection = select_numbered(options.devices, deadline)
     sampler = Sampler(METRICS + more, options.interval, devices=selection)
     if command:
         _check_program(command[0])
 
     with nullcontext() if command else until_stopped() as stop:
-        recording = Recording(options.output, sampler, options.force)
+        recording = Recording(options.output, sampler, columns, options.force)
         with closing(_Writer(recording, has_command=bool(command))) as writer:
             sampler.start(for_reading(deadline).left())
-            with measure(sampler=sampler, metrics=more) as measurement:
+            with measure(sampler=sampler, metrics=more, health=True) as measurement:
                 sampler.stop()  # It runs on to the window's end, and then takes one last sample.
                 if stop:
                     writer.start()
@@ -81,6 +82,18 @@ def run(options: argparse.Namespace) -> int:
     names = ", ".join(dict.fromkeys(plain(known_name(gpu) or "?") for gpu in sampler.devices))
     say(f"recorded {names} in {recording.file}\n{measurement}")
     return status
+
+
+def _source(metric: str, command: list[str]) -> str:
+    """The metric that fills a column. Our own memory is none: what counts is our descendants'."""
+    if metric not in ("own_memory", "own_memory_with_children"):
+        return metric
+    if not command:
+        raise ValueError(
+            f"{metric} is the memory of the command's processes, and there is no command. "
+            "Add `-- COMMAND`, or use memory_used, which every recording has."
+        )
+    return "own_memory_with_children"
 
 
 def _check_program(program: str) -> None:
