@@ -1,0 +1,75 @@
+"""The series as a collector for prometheus_client."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING
+
+from .._devices.deadline import Deadline
+from .._optional import require
+from ._monitor import Monitor, Scrape
+from ._series import ALL, Series
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+    from .._devices.lookup import Devices
+
+
+class Collector:
+    """Samples `devices` (by default the visible ones) in the background, for a registry to serve.
+
+    It starts at once, and waits at most about `timeout` seconds for a GPU that does not answer. It
+    runs until it is closed, or until nothing refers to it.
+    """
+
+    def __init__(self, devices: Devices = None, *, timeout: float = 10) -> None:
+        self._core = require("prometheus_client.core", "Exporting to Prometheus")
+        if hasattr(devices, "__next__"):  # They may be looked for more than once.
+            devices = list(devices)  # type: ignore[arg-type]
+        self._devices, self._is_closed = devices, False
+        self._monitor = Monitor(devices)
+        self._monitor.prepare(Deadline(timeout))
+        self._run(self._monitor)
+
+    def describe(self) -> list[Metric]:
+        """Every family that a scrape can have, for a registry to check the names."""
+        return [*map(self._family, ALL)]
+
+    def collect(self) -> list[Metric]:
+        """The latest values. It never waits on the driver."""
+        families = []
+        for series, points in self._scrape().items():
+            families.append(family := self._family(series))
+            for labels, value in points:  # A copy, since wrappers add labels of their own in place.
+                family.add_sample(series.name, dict(labels), float(value))
+        return families
+
+    def close(self) -> None:
+        """Stop sampling. From then on it collects nothing."""
+        self._is_closed = True
+        self._monitor.stop()
+
+    def __enter__(self) -> Collector:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _scrape(self) -> Scrape:
+        if self._is_closed:
+            return {}
+        if self._monitor.is_inherited:  # Not at the fork itself: most children are never scraped.
+            self._monitor = monitor = Monitor(self._devices)
+            self._run(monitor)
+        return self._monitor.scrape()
+
+    def _run(self, monitor: Monitor) -> None:
+        monitor.start()
+        weakref.finalize(self, monitor.stop, wait=False)
+
+    def _family(self, series: Series) -> Metric:
+        # prometheus_client's counters must end in _total, and dcgm-exporter's do not.
+        kind = "unknown" if series.kind == "counter" else series.kind
+        family: Metric = self._core.Metric(series.name, series.about, kind)
+        return family

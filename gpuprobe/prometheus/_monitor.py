@@ -1,0 +1,175 @@
+"""Keeps the instruments on the right devices, from a thread of its own, and answers scrapes."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from .._devices.deadline import Deadline
+from ..errors import (
+    AccessError,
+    DeviceNotFoundError,
+    DriverMismatchError,
+    DriverNotLoadedError,
+    GpuProbeError,
+    LibraryNotFoundError,
+)
+from ._instruments import Instruments, Status
+from ._series import ALL, FINDING, HEALTH, PEAK, READINGS, UP, XID, Series
+from ._targets import Labels, Roster, Target, host_labels
+
+if TYPE_CHECKING:
+    from .._devices.device import Device
+    from .._devices.lookup import Devices
+
+# Seconds: between two rounds of upkeep, and for the driver to answer in one of them.
+_TICK, _PATIENCE = 1.0, 3.0
+_RELIST = 30.0  # Seconds between listings while all is well. They find new MIG slices.
+_HEALTH = {"ok": 0, "warning": 1, "failing": 2}
+# These mean a wrong set-up, for the caller to mend. Any other error may be a GPU's, and may pass.
+_MISTAKES = (
+    AccessError,
+    DeviceNotFoundError,
+    DriverMismatchError,
+    DriverNotLoadedError,
+    LibraryNotFoundError,
+)
+
+# Points share their target's object for the labels, unless they have more.
+Point = tuple[Labels, float]
+Scrape = dict[Series, list[Point]]
+
+
+class Monitor:
+    def __init__(self, devices: Devices) -> None:
+        self._roster = Roster(devices)
+        self._xids: dict[Device, int] = {}  # The last of each GPU.
+        # Held for a scrape, and to replace `_shown`, but never while the driver is awaited.
+        self._lock = threading.Lock()
+        self._shown: tuple[list[Target], Instruments] | None = None
+        self._listed_at = -math.inf
+        self._complaint = ""
+        self._pid = os.getpid()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="gpuprobe-exporter", daemon=True)
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._pid != os.getpid()
+
+    def prepare(self, deadline: Deadline) -> None:
+        """Before `start`, for a caller that can wait, so that the first scrape is whole."""
+        try:
+            self._keep_up(deadline)
+        except BaseException as error:
+            if isinstance(error, _MISTAKES) or not isinstance(error, GpuProbeError):
+                self._take_down()
+                raise
+            self._complain(error)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, wait: bool = True) -> None:
+        if not self.is_inherited:
+            self._stopping.set()
+            if wait and self._thread.is_alive():
+                self._thread.join(_PATIENCE)
+
+    def scrape(self) -> Scrape:
+        scrape: Scrape = {series: [] for series in ALL}
+        with self._lock:
+            if self._shown:
+                for series, point in self._points(*self._shown):
+                    scrape[series].append(point)
+            elif self._complaint:  # With no list of the GPUs, the whole host is shown as down.
+                scrape[UP].append((host_labels(), 0))
+        return {series: points for series, points in scrape.items() if points}
+
+    def _points(
+        self, targets: list[Target], instruments: Instruments
+    ) -> Iterator[tuple[Series, Point]]:
+        statuses, peaks, health = instruments.statuses(), instruments.peaks(), instruments.health()
+        self._xids |= instruments.new_xids()
+        heard = instruments.heard()
+        for target in targets:
+            labels, is_up = target.labels, _is_up(target, statuses)
+            yield UP, (labels, int(is_up))
+            yield HEALTH, (labels, _HEALTH[health[target.gpu].status if is_up else "failing"])
+            findings = {(each.code, each.severity) for each in health[target.gpu].findings}
+            for code, severity in sorted(findings):
+                yield FINDING, ({**labels, "code": code, "severity": severity}, 1)
+            xid = self._xids.get(target.gpu, 0)
+            if xid or (is_up and target.gpu in heard):  # An Xid is often why the GPU is down.
+                yield XID, ({**labels, "err_code": str(xid)}, xid)
+            if not is_up:
+                continue
+            own, whole = statuses[target.device].values, statuses[target.gpu].values
+            if not math.isnan(peaks[target.device]):
+                yield PEAK, (labels, peaks[target.device])
+            for name, (series, convert, is_by_slice) in READINGS.items():
+                if (value := (own if is_by_slice else whole).get(name)) is not None:
+                    yield series, (labels, convert(value))
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping.wait(_TICK if self._shown or self._complaint else 0):
+                try:
+                    self._keep_up(Deadline(_PATIENCE))
+                except GpuProbeError as error:
+                    self._complain(error)
+        finally:
+            self._take_down()
+
+    def _keep_up(self, deadline: Deadline) -> None:
+        if self._is_listing_due():
+            self._roster.update(deadline)
+            self._listed_at = time.monotonic()
+            self._show(self._roster.targets)
+        with self._lock:
+            if self._shown:  # Between scrapes too, lest one GPU's flood push out another's Xid.
+                self._xids |= self._shown[1].new_xids()
+        self._complaint = ""
+
+    def _is_listing_due(self) -> bool:
+        if not self._shown or time.monotonic() - self._listed_at > _RELIST:
+            return True
+        targets, instruments = self._shown
+        statuses = instruments.statuses()
+        return not all(target.is_complete and _is_up(target, statuses) for target in targets)
+
+    def _show(self, targets: list[Target]) -> None:
+        if not targets:
+            raise DeviceNotFoundError("There is no GPU to export. Run `gpuprobe doctor`.")
+        old = self._shown[1] if self._shown else None
+        if old and old.devices == {target.device for target in targets}:
+            with self._lock:
+                self._shown = targets, old
+        else:
+            self._replace((targets, Instruments(targets, Deadline(_PATIENCE))))
+
+    def _replace(self, shown: tuple[list[Target], Instruments] | None) -> None:
+        with self._lock:
+            old, self._shown = self._shown, shown
+            if old:
+                self._xids |= old[1].new_xids()
+        if old:
+            old[1].close()
+
+    def _complain(self, error: GpuProbeError) -> None:
+        if str(error) != self._complaint:
+            logging.getLogger("gpuprobe").warning("%s The exporter keeps trying.", error)
+        self._complaint = str(error)
+
+    def _take_down(self) -> None:
+        self._complaint = "It has stopped."
+        self._replace(None)
+
+
+def _is_up(target: Target, statuses: dict[Device, Status]) -> bool:
+    return statuses[target.device].is_up and statuses[target.gpu].is_up
