@@ -16,7 +16,7 @@ from typing import Any
 import gpuprobe
 from gpuprobe._devices.inventory import inventory
 
-from . import dropin, health, meeting, probe, released, report, sampler, threads, waiting
+from . import dropin, exporter, health, meeting, probe, released, report, sampler, threads, waiting
 from .drivers import PUBLISHED, each_driver, has_gpu
 from .harness import PYNVML, Bench, Result
 
@@ -27,6 +27,7 @@ SUITES = {
     "dropin": dropin,
     "sampler": sampler,
     "health": health,
+    "exporter": exporter,
     "meeting": meeting,
     "threads": threads,
     "released": released,

@@ -45,7 +45,9 @@ def test_commands(gpu_sim, visible, command, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_files_that_it_names_exist(page):
-    named = re.findall(r"`((?:tests|tools|csrc|gpuprobe|benchmarks|\.ci)/[\w./-]*)", page.read_text())
+    named = re.findall(
+        r"`((?:tests|tools|csrc|gpuprobe|benchmarks|\.ci)/[\w./-]*)", page.read_text()
+    )
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 

@@ -11,7 +11,17 @@ import inspect
 from pathlib import Path
 
 PINNED = Path(__file__).parent / "cases/public-api.txt"
-MODULES = ["", ".aio", ".visible", ".sim", ".distributed", ".precision", ".patches", ".models"]
+MODULES = [
+    "",
+    ".aio",
+    ".visible",
+    ".sim",
+    ".distributed",
+    ".precision",
+    ".patches",
+    ".models",
+    ".prometheus",
+]
 
 
 def signature(value):

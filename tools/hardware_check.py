@@ -24,6 +24,7 @@ NEEDED = {
     "pytest": "pytest",
     "pynvml": "nvidia-ml-py",
     "matplotlib": "matplotlib",
+    "prometheus_client": "prometheus-client",
 }
 
 

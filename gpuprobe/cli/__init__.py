@@ -8,7 +8,21 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
-from . import capture, doctor, events, health, metrics, plot, query, record, sim, table, wait, watch
+from . import (
+    capture,
+    doctor,
+    events,
+    export,
+    health,
+    metrics,
+    plot,
+    query,
+    record,
+    sim,
+    table,
+    wait,
+    watch,
+)
 from ._child import CannotRun
 from ._options import add_driver_options, driver_for
 from ._streams import GuardedStream, StdoutFailed, guarded_streams, say
@@ -32,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         watch,
         record,
         plot,
+        export,
         wait,
         capture,
         sim,
@@ -84,7 +99,10 @@ def _parse(words: list[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(words[:split])
     options.command = words[split + 1 :]
-    if bool(options.command) != getattr(options, "takes_command", False):
+    takes_command = getattr(options, "takes_command", False)
+    if takes_command == "optional":  # A bare `--` is more likely an empty variable than a wish.
+        takes_command = "--" in words
+    if bool(options.command) != takes_command:
         problem = (
             "takes no command after --" if options.command else "needs `-- COMMAND` at its end"
         )
