@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import _core
 from ._catalog import choose_metrics
+from ._claims import AsyncClaim, Request
 from ._devices.deadline import Deadline
 from ._devices.lookup import find_device
 from ._sampling.snapshot import Snapshot, taking_snapshot
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-__all__ = ["read", "snapshot", "wait_for_memory"]
+__all__ = ["claim", "read", "snapshot", "wait_for_memory"]
 
 
 async def read(
@@ -57,6 +58,18 @@ async def wait_for_memory(
     """As `gpuprobe.wait_for_memory`."""
     steps = waiting_for_memory(device, free, timeout, stable_for, interval, may_block=False)
     return await _run(steps)
+
+
+def claim(
+    count: int = 1,
+    free: float | str | None = None,
+    *,
+    share: bool = False,
+    devices: Devices = None,
+    timeout: float | None = None,
+) -> AsyncClaim:
+    """As `gpuprobe.claim`, for `async with`."""
+    return AsyncClaim(Request(count, free, share, devices, timeout))
 
 
 async def _run(steps: Steps[T]) -> T:

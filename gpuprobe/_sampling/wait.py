@@ -23,7 +23,7 @@ _MOST_HOLDERS = 10
 _LAST_WORD = 0.2  # Seconds past the timeout, for the last read and for naming the holders.
 
 
-class _SilentWaitError(WaitTimeoutError, DriverTimeoutError):
+class SilentWaitError(WaitTimeoutError, DriverTimeoutError):
     """The time ran out, and the reason is that the driver does not answer."""
 
 
@@ -68,7 +68,7 @@ def waiting_for_memory(
     try:
         gpu = yield from finding(lambda: find_device(device, first_look))
     except DriverTimeoutError as error:
-        raise _SilentWaitError(str(error)) from None
+        raise SilentWaitError(str(error)) from None
 
     enough_since, looked_at = None, 0.0
     while True:
@@ -96,7 +96,7 @@ def waiting_for_memory(
     lasting = f" for {stable_for:g} s" if stable_for else ""
     missed = f"{format_size(wanted)} did not come free{lasting} on {gpu} within {timeout:g} s."
     if silence:
-        raise _SilentWaitError(f"{missed} {silence}")
+        raise SilentWaitError(f"{missed} {silence}")
     holders = yield from _holders(gpu)
     raise WaitTimeoutError(f"{missed} {format_size(available)} is free{holders}")
 

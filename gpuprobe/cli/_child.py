@@ -27,6 +27,15 @@ class CannotRun(Exception):
         self.status = status
 
 
+def check_program(program: str) -> None:
+    """A typing mistake need not wait for whatever comes before the command's start."""
+    if shutil.which(program):
+        return
+    if os.path.exists(program):
+        raise CannotRun(program, "it is not executable", 126)
+    raise CannotRun(program, "not found", 127)
+
+
 def run_command(command: Sequence[str], on_start: Callable[[], None] = lambda: None) -> int:
     """The command's exit status as a shell gives it: 128 + N after signal N."""
     child: subprocess.Popen[bytes] | None = None

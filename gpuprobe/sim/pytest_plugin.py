@@ -1,10 +1,14 @@
-"""The `gpu_sim` fixture, which pytest finds wherever gpuprobe is installed."""
+"""The fixtures `gpu_sim` and `claimed_gpu`, which pytest finds wherever gpuprobe is installed."""
 
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 import pytest
 
+from .._devices.device import Device
+from .._devices.lookup import device_count, devices, started_torch_device
 from ._simulation import Simulation
 from .nodes import NODES
 
@@ -12,6 +16,9 @@ from .nodes import NODES
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "gpu_sim(node, **options): run the test on this gpuprobe.sim.Simulation"
+    )
+    config.addinivalue_line(
+        "markers", "claimed_gpu(free, share, devices, timeout): what the claimed_gpu fixture claims"
     )
 
 
@@ -43,3 +50,31 @@ def gpu_sim(
         monkeypatch.delenv(name, raising=False)
     with Simulation(*arguments, **options) as simulation:
         yield simulation
+
+
+@pytest.fixture
+def claimed_gpu(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Device]:
+    """Claims a GPU for the test, as `gpuprobe run` does for a command. Skips if there is none.
+
+    `@pytest.mark.claimed_gpu(free="8GiB", share=True)` takes `gpuprobe.claim`'s keywords.
+    """
+    from .._claims import Claim, Request  # Every pytest run imports this module.
+
+    if "gpu_sim" in request.fixturenames:  # Whichever of the two the test names first.
+        request.getfixturevalue("gpu_sim")
+    if not device_count():
+        pytest.skip("needs a GPU")
+    marker = request.node.get_closest_marker("claimed_gpu")
+    wanted = Request(1, *marker.args, **marker.kwargs) if marker else Request(1)
+    if hasattr(request.config, "workerinput"):
+        # pytest-xdist's other workers keep their CUDA contexts between tests.
+        wanted.family = os.getppid()
+    claim = Claim(wanted)
+    with claim as (gpu,), ExitStack() as stack:
+        for name, value in claim.environ.items():
+            monkeypatch.setenv(name, value)
+        if started_torch_device() is not None:  # CUDA no longer reads the variable.
+            stack.enter_context(sys.modules["torch.cuda"].device(devices().index(gpu)))
+        yield gpu

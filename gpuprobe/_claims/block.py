@@ -1,0 +1,112 @@
+"""A claim, as the `with` block of a thread or of asyncio."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from .. import _core
+from .._devices.device import Device
+from .._devices.inventory import as_cuda_has_it
+from .._sampling.steps import run
+from .ledger import INSIDE_VARIABLE, Ledger
+from .request import Request
+from .search import Search
+
+if TYPE_CHECKING:
+    from .._devices.lookup import Devices
+    from .._sampling.steps import Steps
+
+# The claims that this thread or task has entered, of which some may have ended since.
+_entered: ContextVar[tuple[_Claim, ...]] = ContextVar("gpuprobe claims", default=())
+
+
+def claim(
+    count: int = 1,
+    free: float | str | None = None,
+    *,
+    share: bool = False,
+    devices: Devices = None,
+    timeout: float | None = None,
+) -> Claim:
+    """A `with` block that waits for `count` of `devices`, and holds them against other claims.
+
+    It gives a list of Device. Each has `free` bytes (or "20GiB") free, or without `free`, no other
+    process computing on it. With `share`, it books only `free` bytes of each. After `timeout`
+    seconds it raises a TimeoutError that names the holders. A claim binds only those who claim.
+    """
+    return Claim(Request(count, free, share, devices, timeout))
+
+
+class _Claim:
+    def __init__(self, request: Request, on_wait: Callable[[str], None] | None = None) -> None:
+        self._request, self._on_wait = request, on_wait
+        self._ledger: Ledger | None = None
+        self._gpus: list[Device] = []
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """The variables that put a new process on the claimed devices, and inside this claim."""
+        assert self._ledger
+        return {
+            "CUDA_VISIBLE_DEVICES": ",".join(as_cuda_has_it(gpu.uuid) for gpu in self._gpus),
+            INSIDE_VARIABLE: ",".join(map(str, (*self._ledger.inside, self._ledger.token))),
+        }
+
+    def pass_to_commands(self) -> None:
+        """Should this process be killed, the claim then lasts as long as those that it started."""
+        assert self._ledger
+        os.set_inheritable(self._ledger.board.descriptor, True)
+
+    @contextmanager
+    def _taking(self, may_block: bool) -> Iterator[Steps[list[Device]]]:
+        if self._ledger:
+            raise RuntimeError("This claim is in use. Call claim() again for another.")
+        ledger = self._ledger = Ledger()
+        try:
+            outer = tuple(each for each in _entered.get() if each._gpus)
+            # A holder that waited its turn could be behind a claim that waits for what it holds.
+            search = Search(self._request, ledger, keeps_turn=not (outer or ledger.inside))
+            with closing(search.taking(may_block, self._on_wait)) as steps:
+                yield steps
+            _entered.set((*outer, self))
+        except BaseException:
+            self._end()
+            raise
+
+    def _end(self) -> None:
+        ledger, self._ledger, self._gpus = self._ledger, None, []
+        if ledger:
+            ledger.board.close()
+
+
+class Claim(_Claim):
+    """What `gpuprobe.claim` returns. The waiting begins when the block is entered."""
+
+    def __enter__(self) -> list[Device]:
+        with self._taking(may_block=True) as steps:
+            try:
+                self._gpus = run(steps)
+            finally:
+                _core.dismiss_idle_threads()  # Python warns of a fork beside a thread.
+        return list(self._gpus)
+
+    def __exit__(self, *exception: object) -> None:
+        self._end()
+
+
+class AsyncClaim(_Claim):
+    """What `gpuprobe.aio.claim` returns."""
+
+    async def __aenter__(self) -> list[Device]:
+        from .._sampling.loop import run_on_loop  # By now the program has imported asyncio itself.
+
+        with self._taking(may_block=False) as steps:
+            self._gpus = await run_on_loop(steps)
+        return list(self._gpus)
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._end()

@@ -1,0 +1,39 @@
+"""The devices that a claim chooses among."""
+
+from __future__ import annotations
+
+from .._devices.deadline import Deadline
+from .._devices.device import Device, known_uuid
+from .._devices.inventory import inventory
+from .._devices.lookup import choose_devices
+from .._devices.topology import current_view
+from .pids import driver_gives_our_pids
+from .places import Place, places_of
+from .request import Request
+
+
+class Candidates:
+    """`places` is in the caller's order. The `nameless` have no UUID, as a lost GPU may not."""
+
+    def __init__(self, request: Request, deadline: Deadline) -> None:
+        gpus = dict.fromkeys(choose_devices(request.devices, deadline))
+        machine = inventory(deadline, [known_uuid(gpu) or "" for gpu in gpus])
+        self.knows_pids = driver_gives_our_pids(machine.driver_major)
+        self.places: dict[Device, Place] = {}
+        self.nameless: list[Device] = []
+        known = places_of(machine)
+        for gpu in gpus:
+            if gpu.parent in gpus:
+                raise ValueError(f"{gpu} is part of {gpu.parent}. Give only one of the two.")
+            place = known.get(known_uuid(gpu) or "")
+            if place is None:
+                self.nameless.append(gpu)
+            elif place not in self.places.values():
+                self.places[gpu] = place
+        if request.count > (total := len(self.places) + len(self.nameless)):
+            are = "is" if total == 1 else "are"
+            advice = current_view(deadline) if request.devices is None else "Give more devices."
+            raise ValueError(
+                f"A claim of {request} can never be met: there {are} {total} to choose from. "
+                f"{advice}"
+            )

@@ -1,0 +1,61 @@
+"""The lines in which claims wait. A place in a line is one lock.
+
+    offset in a row:  | millisecond of arrival, 30 bits | cell, 8 bits |
+
+So one question to the kernel tells whether anybody came earlier, however long the line is. The
+lock's length is the second at which the waiter last looked, so that a stopped one is passed over.
+The time is the wall clock's, which all namespaces share. A step in it only upsets the order.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+
+from .board import ROW, Board, start_of
+
+_CELL = 1 << 8
+_BEATS = _CELL - 1
+_MOST_MISSED_BEATS = 2
+_DAY = 86_400_000  # Milliseconds. Arrivals come round again after 12 days.
+
+
+class Waiter:
+    """One claim's places in the lines."""
+
+    def __init__(self) -> None:
+        self._arrival = _now()
+        self._beats: dict[str, int] = {}  # By row that it stands in.
+
+    def stand_in(self, board: Board, rows: Iterable[str]) -> None:
+        """Shows that it is alive in the lines for these rows, and leaves the others."""
+        self._arrival = max(self._arrival, _now() - _DAY)
+        before, self._beats = self._beats, dict.fromkeys(rows, _beat())
+        for row in before.keys() - self._beats.keys():
+            board.unlock(_line(row), _line(row) + ROW)
+        for row, beat in self._beats.items() - before.items():
+            start = _line(row) + self._arrival * _CELL % ROW
+            board.lock(start, start + beat + 1)  # Before the old is trimmed, to leave no gap.
+            board.unlock(_line(row), start)
+            board.unlock(start + beat + 1, _line(row) + ROW)
+
+    def ahead(self, board: Board, row: str) -> Iterator[int]:
+        """An offset for each live waiter that came earlier."""
+        line, end = _line(row), self._arrival * _CELL % ROW
+        start = end - 2 * _DAY * _CELL
+        for first, last in ((max(start, 0), end), (start + ROW, ROW)):
+            for offset, length in board.scan(line + first, line + last, _CELL):
+                if (_beat() - (length - 1)) % _BEATS <= _MOST_MISSED_BEATS:
+                    yield offset
+
+
+def _line(row: str) -> int:
+    return start_of(f"line for {row}")
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def _beat() -> int:
+    return _now() // 1000 % _BEATS

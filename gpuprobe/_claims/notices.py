@@ -1,0 +1,72 @@
+"""Notices on the board, each of up to 7 numbers. A number is one lock.
+
+    offset in a row:  | field, 3 bits | seat, 12 bits | cell, 23 bits |
+
+A notice is the fields of one seat. A number's high half is where its lock starts in the cell, and
+its low half is the lock's length.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+
+from .board import ROW, Board, start_of
+
+_HALF = 1 << 22
+_CELL = 2 * _HALF
+_SEATS = 1 << 12
+_FIELD = _SEATS * _CELL
+_TRIES_FOR_A_SEAT = 64
+
+LARGEST = _HALF * _HALF - 1
+
+
+def post(board: Board, row: str, numbers: Sequence[int]) -> bool:
+    """False if the row is full."""
+    for _ in range(_TRIES_FOR_A_SEAT):
+        seat = start_of(row) + random_number() % _SEATS * _CELL
+        board.lock(seat, seat + 1)  # Field 0 only takes the seat. Of two who race, one sees it.
+        if _number_in(board, seat) is None:
+            # Readers look for field 1, so it comes last.
+            for field, number in reversed([*enumerate(numbers, start=1)]):
+                high, low = divmod(min(number, LARGEST), _HALF)
+                start = seat + field * _FIELD + high
+                board.lock(start, start + low + 1)
+            return True
+        board.unlock(seat, seat + 1)
+    return False
+
+
+def take_down(board: Board, row: str) -> None:
+    board.unlock(start_of(row), start_of(row) + ROW)
+
+
+def has_any(board: Board, row: str) -> bool:
+    return any(_first_fields(board, row))
+
+
+def read(board: Board, row: str, fields: int) -> Iterator[list[int]]:
+    for start, length in _first_fields(board, row):
+        cell = start - start % _CELL
+        rest = (_number_in(board, cell + field * _FIELD) for field in range(1, fields))
+        numbers = [_number(start, length), *(each for each in rest if each is not None)]
+        if len(numbers) == fields:  # Or else it has just been taken down.
+            yield numbers
+
+
+def random_number() -> int:
+    """Not from `random`, which the processes of one job often seed alike."""
+    return int.from_bytes(os.urandom(6), "little") & LARGEST
+
+
+def _first_fields(board: Board, row: str) -> Iterator[tuple[int, int]]:
+    return board.scan(start_of(row) + _FIELD, start_of(row) + 2 * _FIELD, _CELL)
+
+
+def _number_in(board: Board, cell: int) -> int | None:
+    return next((_number(*lock) for lock in board.scan(cell, cell + _CELL, _CELL)), None)
+
+
+def _number(start: int, length: int) -> int:
+    return start % _CELL * _HALF + length - 1

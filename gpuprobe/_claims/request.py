@@ -1,0 +1,49 @@
+"""What a claim asks for."""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import TYPE_CHECKING
+
+from .._devices.deadline import ENDLESS
+from .._quantities import check_seconds, format_size, parse_size
+
+if TYPE_CHECKING:
+    from .._devices.lookup import Devices
+
+
+class Request:
+    """The arguments of `claim`, checked."""
+
+    def __init__(
+        self,
+        count: int,
+        free: float | str | None = None,
+        share: bool = False,
+        devices: Devices = None,
+        timeout: float | None = None,
+    ) -> None:
+        if isinstance(count, bool) or not hasattr(count, "__index__"):
+            raise TypeError(f"count is a number of GPUs, such as 1: not {count!r}.")
+        self.count = operator.index(count)
+        if self.count < 1:
+            raise ValueError(f"A claim is for 1 GPU or more, not {count}.")
+        self.free = None if free is None else parse_size(free)
+        if share and not self.free:
+            raise ValueError('A shared claim books memory. Say how much is to be free: "20GiB".')
+        self.booked = self.free if share and self.free else 0
+        # They may be looked for more than once.
+        self.devices = list(devices) if hasattr(devices, "__next__") else devices  # type: ignore[arg-type]
+        self.timeout = ENDLESS if timeout is None else check_seconds("timeout", timeout)
+        # A process whose descendants, like the claimant itself, do not make a GPU busy.
+        self.family: int | None = None
+
+    def is_ours(self, lineage: list[int]) -> bool:
+        return lineage[0] == os.getpid() or self.family in lineage
+
+    def __str__(self) -> str:
+        gpus = f"{self.count} {'idle ' * (self.free is None)}GPU{'s' * (self.count > 1)}"
+        if self.booked:
+            return f"{format_size(self.booked)} on {'each of ' * (self.count > 1)}{gpus}"
+        return f"{gpus} with {format_size(self.free)} free" if self.free else gpus

@@ -1,0 +1,215 @@
+"""Waiting for devices, and taking all of them or none."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from .. import _core
+from .._devices.deadline import Deadline
+from .._devices.device import Device
+from .._quantities import format_size
+from .._sampling.steps import finding
+from .._sampling.wait import SilentWaitError
+from ..errors import DriverTimeoutError, GpuProbeError, WaitTimeoutError
+from .bookings import own_baseline
+from .candidates import Candidates
+from .gauge import Condition, Gauge
+from .ledger import Hold, Ledger, read_holds
+from .notices import LARGEST, random_number
+from .report import identify
+from .request import Request
+from .verdicts import Verdict, judge, name_some
+
+if TYPE_CHECKING:
+    from .._sampling.steps import Steps
+
+# All in seconds.
+_LOOK_EVERY = 0.01
+_ASK_DRIVER_EVERY = 0.03  # About a device, while its claims stay the same.
+_LIST_EVERY = 3  # While some device has no UUID.
+_LAST_WORD = 1  # Past the timeout, to settle a race that was lost to another claim.
+_GRACE = 2  # For a holder to leave the device once its claim has ended.
+
+_LONG_LINE = 24
+
+_CLAIMED = Verdict("claimed", may_clear=True)
+_AWAITED = Verdict("an earlier claim waits for it", may_clear=True)
+
+
+class Search:
+    """With `keeps_turn`, it leaves alone any device that an earlier claim waits for."""
+
+    def __init__(self, request: Request, ledger: Ledger, *, keeps_turn: bool) -> None:
+        self._request, self._ledger, self._keeps_turn = request, ledger, keeps_turn
+        self._gauge = Gauge()
+        self._capacities: dict[Device, int] = {}
+        self._conditions: dict[Device, Condition] = {}
+        self._verdicts: dict[Device, Verdict] = {}
+        self._judged: dict[Device, tuple[list[Hold], float]] = {}  # Beside which, and when.
+        self._hopeful_until: dict[Device, float] = {}
+
+    def taking(self, may_block: bool, on_wait: Callable[[str], None] | None) -> Steps[list[Device]]:
+        request, deadline = self._request, Deadline(self._request.timeout)
+        try:
+            # Even a timeout of 0 gets one look.
+            yield from self._listing(max(request.timeout, _core.PATIENCE), may_block)
+        except DriverTimeoutError as error:
+            raise SilentWaitError(str(error)) from None
+        if request.free:
+            yield from self._reading(self._candidates.places, lists=0)
+        if not request.booked:
+            self._check_not_booked_for_us()
+
+        last_word = Deadline(deadline.left() + _LAST_WORD)
+        while True:
+            if chosen := (yield from self._choosing()):
+                if (yield from self._securing(chosen)):
+                    self._ledger.wait_for(())
+                    return chosen
+                if not last_word.left():
+                    break
+                yield None, _LOOK_EVERY * random_number() / LARGEST  # Rivals fall out of step.
+                continue
+            if not deadline.left():
+                break
+            self._queue_up()
+            if on_wait:
+                on_wait(f"waiting for {request}:{self._explain()}")
+                on_wait = None
+            yield None, min(deadline.left(), self._pause())
+            self._ledger.follow_folder()
+            if self._candidates.nameless and time.monotonic() > self._listed_at + _LIST_EVERY:
+                with suppress(GpuProbeError):
+                    yield from self._listing(_core.PATIENCE, may_block)
+        raise WaitTimeoutError(
+            f"Could not claim {request} within {request.timeout:g} s:{self._explain()}"
+        )
+
+    def _listing(self, seconds: float, may_block: bool) -> Steps[None]:
+        deadline = Deadline(seconds, may_block=may_block)
+        try:
+            self._candidates = yield from finding(lambda: Candidates(self._request, deadline))
+        finally:
+            self._listed_at = time.monotonic()
+
+    def _choosing(self) -> Steps[list[Device]]:
+        """The devices with the most room, or none unless enough of them suit."""
+        places, unsettled = self._candidates.places, {}
+        for gpu, place in places.items():
+            is_behind = self._keeps_turn and self._ledger.count_ahead(place, 1)
+            if is_behind or (bookings := self._bookings(gpu)) is None:
+                self._verdicts[gpu] = _AWAITED if is_behind else _CLAIMED
+                self._judged.pop(gpu, None)
+                continue
+            beside, when = self._judged.get(gpu, ((), -math.inf))
+            if time.monotonic() > when + _ASK_DRIVER_EVERY or {*bookings} != {*beside}:
+                unsettled[gpu] = bookings
+        yield from self._judging(unsettled)
+        suitable = [gpu for gpu in places if not self._verdicts[gpu].obstacle]
+        if len(suitable) < self._request.count:
+            return []
+        best = sorted(suitable, key=lambda gpu: -self._verdicts[gpu].room)[: self._request.count]
+        return [gpu for gpu in suitable if gpu in best]
+
+    def _securing(self, chosen: list[Device]) -> Steps[bool]:
+        """Posts the holds, and keeps them if the devices still suit now that all can see them."""
+        ledger, places = self._ledger, self._candidates.places
+        baselines = {
+            places[gpu]: own_baseline(self._conditions[gpu], self._candidates.knows_pids)
+            for gpu in chosen
+        }
+        if ledger.hold(baselines, self._request.booked):
+            # Before the driver is read, so that a booker who leaves meanwhile still counts.
+            rivals = {gpu: each for gpu in chosen if (each := self._bookings(gpu)) is not None}
+            if len(rivals) == len(chosen):
+                yield from self._judging(rivals)
+                is_met = not any(self._verdicts[gpu].obstacle for gpu in chosen)
+                if is_met and ledger.board.is_current():
+                    return True
+        ledger.let_go(places[gpu] for gpu in chosen)
+        ledger.follow_folder()
+        return False
+
+    def _bookings(self, gpu: Device) -> list[Hold] | None:
+        """Those that this claim would share the device with, or None if claims rule it out."""
+        place = self._candidates.places[gpu]
+        if self._request.booked:
+            return self._ledger.bookings(place)
+        return None if self._ledger.is_held(place) else []
+
+    def _judging(self, bookings: dict[Device, list[Hold]]) -> Steps[None]:
+        yield from self._reading(bookings, lists=2 if any(bookings.values()) else 1)
+        for gpu, holds in bookings.items():
+            condition, knows_pids = self._conditions[gpu], self._candidates.knows_pids
+            self._verdicts[gpu] = judge(self._request, condition, holds, knows_pids)
+            self._judged[gpu] = holds, time.monotonic()
+
+    def _reading(self, gpus: Collection[Device], lists: int) -> Steps[None]:
+        if not gpus:
+            return
+        found = yield from self._gauge.reading(gpus, lists)
+        self._conditions |= found
+        self._capacities |= {
+            gpu: each.capacity or 0 for gpu, each in found.items() if not each.fault
+        }
+        request, candidates = self._request, self._candidates
+        if sum(map(self._may_fit, [*candidates.places, *candidates.nameless])) < request.count:
+            sizes = "".join(
+                f"\n  {gpu} has {format_size(size)} ({size} bytes) to give"
+                if size
+                else f"\n  {gpu} does not tell its memory"
+                for gpu, size in self._capacities.items()
+            )
+            raise ValueError(f"A claim of {request} can never be met. Ask for less:{sizes}")
+
+    def _check_not_booked_for_us(self) -> None:
+        places = self._candidates.places
+        booked = [gpu for gpu in places if self._ledger.is_booked_for_us(places[gpu])]
+        if len(places) + len(self._candidates.nameless) - len(booked) < self._request.count:
+            raise ValueError(
+                f"A claim of {self._request} can never be met: this program runs under `gpuprobe "
+                f"run --share`, which has booked part of {name_some(booked)}. Drop --share there."
+            )
+
+    def _may_fit(self, gpu: Device) -> bool:
+        return self._capacities.get(gpu, math.inf) >= (self._request.free or 0)
+
+    def _queue_up(self) -> None:
+        """Keeps later claims off the devices, but only if the end of claims can meet this one.
+
+        Otherwise a claim that waits for a broken GPU, or for a stranger's job, would keep all the
+        other GPUs idle.
+        """
+        now, hopeful = time.monotonic(), []
+        for gpu, place in self._candidates.places.items():
+            verdict = self._verdicts[gpu]
+            if self._may_fit(gpu) and (verdict.may_clear or not verdict.obstacle):
+                self._hopeful_until[gpu] = now + _GRACE
+            if now < self._hopeful_until.get(gpu, 0):
+                hopeful.append(place)
+        self._ledger.wait_for(hopeful if len(hopeful) >= self._request.count else ())
+
+    def _pause(self) -> float:
+        """The back of a long line looks less often, which leaves the processor to its front."""
+        places = self._candidates.places
+        if not places or any(self._verdicts[gpu] is not _AWAITED for gpu in places):
+            return _LOOK_EVERY
+        ahead = self._ledger.count_ahead(next(iter(places.values())), _LONG_LINE)
+        return _LOOK_EVERY * max(1, ahead / 2)
+
+    def _explain(self) -> str:
+        text = ""
+        for gpu, place in self._candidates.places.items():
+            holders = identify(read_holds(self._ledger.board, place.rivals))
+            reasons = [f"claimed by {name_some(holders)}"] if holders else []
+            verdict = self._verdicts[gpu]
+            if not (holders and verdict is _CLAIMED):
+                reasons.append(verdict.obstacle or "available")
+            text += f"\n  {gpu}: {'; '.join(reasons)}"
+        for gpu in self._candidates.nameless:
+            text += f"\n  {gpu}: it is lost or not answering, or has no UUID of its own"
+        return text

@@ -1,0 +1,83 @@
+"""Whether a device suits a request."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import _core
+from .._devices.processes import process_name
+from .._quantities import format_size
+from .bookings import room, room_once_ended
+from .gauge import Condition
+from .ledger import Hold
+from .pids import is_on_host, lineage
+from .request import Request
+
+# An idle GPU shows less than this as used, even where that includes the driver's own.
+_MOST_UNEXPLAINED = 1 << 30
+_MOST_NAMED = 10
+
+
+class Verdict(NamedTuple):
+    """`obstacle` is None for a device that suits. `may_clear` if it can end with other claims."""
+
+    obstacle: str | None = None
+    may_clear: bool = False
+    room: int = 0
+
+
+def judge(
+    request: Request, condition: Condition, bookings: Sequence[Hold], knows_pids: bool
+) -> Verdict:
+    if condition.fault:
+        return Verdict(condition.fault)
+    if request.free is None:
+        return Verdict(_who_computes(request, condition, knows_pids), room=condition.free)
+    left = room(condition, bookings, knows_pids)
+    if left >= request.free:
+        return Verdict(room=left)
+    processes = condition.lists[-1] if condition.lists else []
+    obstacle = f"{format_size(left)} is {'left to book' if bookings else 'free'}"
+    if processes:
+        obstacle += f"; in use by {_name_processes(processes)}"
+    return Verdict(obstacle, room_once_ended(condition, bookings, knows_pids) >= request.free)
+
+
+def name_some(names: Sequence[object]) -> str:
+    others = len(names) - _MOST_NAMED
+    return ", ".join(map(str, names[:_MOST_NAMED])) + f" and {others} more" * (others > 0)
+
+
+def _who_computes(request: Request, condition: Condition, knows_pids: bool) -> str | None:
+    processes = condition.lists[0] if condition.lists else []
+    strangers = [
+        process
+        for process in processes
+        if _computes(process) and not (knows_pids and request.is_ours([*lineage(process.pid)]))
+    ]
+    if strangers:
+        return f"in use by {_name_processes(strangers)}"
+    # In a container, the driver leaves the processes of the others out of its lists.
+    sizes = [process.used_memory for process in processes]
+    if (condition.lists and is_on_host()) or condition.is_unified or None in sizes:
+        return None
+    unexplained = condition.used - sum(filter(None, sizes))
+    if unexplained > _MOST_UNEXPLAINED:
+        return f"{format_size(unexplained)} is in use by processes that the driver does not list"
+    return None
+
+
+def _computes(process: _core._NamedProcess) -> bool:
+    """A display server does not, nor does the MPS server, whose clients are listed themselves."""
+    is_mps_server = "nvidia-cuda-mps" in (process.command or "")
+    return not (is_mps_server or getattr(process, "is_graphics_only", False))
+
+
+def _name_processes(processes: list[_core._NamedProcess]) -> str:
+    names = []
+    for process in sorted(processes, key=lambda process: -(process.used_memory or 0)):
+        name, used = process_name(process.pid, process.command), process.used_memory
+        size = "" if used is None else f" with {format_size(used)}"
+        names.append(f"pid {process.pid}{f' ({name!r})' if name else ''}{size}")
+    return name_some(names)

@@ -1,0 +1,116 @@
+"""`gpuprobe run`, the claims in the table, and the `claimed_gpu` fixture."""
+
+import os
+import signal
+import sys
+
+import pytest
+from claiming import attempt, claims_on, folder, start  # noqa: F401
+from support import cli, wait_until
+
+import gpuprobe
+from gpuprobe import claim
+
+# ruff: noqa: F811
+single = pytest.mark.gpu_sim("single")
+RUN = (sys.executable, "-m", "gpuprobe", "run")
+
+
+def running(start, script, *options):
+    return start(arguments=[*RUN[1:], *options, "--", "sh", "-c", script])
+
+
+def test_the_command_gets_the_uuids_and_gives_its_status(gpu_sim):
+    done = cli("run", "--gpus", 2, "--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exit 7", status=7)
+    assert done.stdout.strip() == ",".join(gpu.uuid for gpu in gpuprobe.devices()[4:6])
+    assert done.stderr == ""
+
+
+@single
+def test_it_says_what_it_waits_for_and_passes_signals_on(start):
+    with claim():
+        child = running(start, "echo started; exec cat", "--free", "1GiB", "--share")
+        assert child.stderr.readline() == "gpuprobe: waiting for 1.0 GiB on 1 GPU:\n"
+        assert f"claimed by pid {os.getpid()}" in child.stderr.readline()
+    assert child.stdout.readline() == "started\n"
+    assert [(each.pid, each.booked) for each in claims_on()] == [(child.pid, 2**30)]
+    child.terminate()
+    assert child.wait(60) == 128 + signal.SIGTERM
+    assert not claims_on()
+
+
+@single
+@pytest.mark.parametrize(
+    ("words", "status", "text"),
+    [
+        ("--timeout 0 -- true", 124, "claimed by pid"),
+        ("--gpus 2 -- true", 2, "never be met"),
+        ("--share -- true", 2, "--free 20GiB"),
+        ("-- no-such-program", 127, "not found"),
+    ],
+)
+def test_failures(words, status, text):
+    with claim():
+        assert text in cli("run", *words.split(), status=status).stderr
+
+
+@single
+def test_the_claim_outlasts_gpuprobe_while_the_command_runs(start):
+    child = running(start, "echo; exec cat")
+    child.stdout.readline()
+    child.kill()
+    child.wait()
+    assert "claimed by" in attempt()
+    child.stdin.close()
+    wait_until(lambda: not claims_on())
+
+
+@single
+def test_a_daemon_that_the_command_leaves_does_not_keep_it(start):
+    child = running(start, "exec 9<&0; cat <&9 &")
+    assert child.wait(60) == 0
+    assert attempt() == [0]
+
+
+def test_claims_inside_it_share_out_its_gpus(gpu_sim):
+    code = """if True:
+        from gpuprobe import claim
+        with claim(timeout=0) as one, claim(timeout=0) as other:
+            print(one[0].nvml_index, other[0].nvml_index)
+            claim(timeout=0).__enter__()
+    """
+    done = cli("run", "--gpus", 2, "--", sys.executable, "-c", code, status=1)
+    assert done.stdout == "4 5\n" and "WaitTimeoutError" in done.stderr
+    done = cli("run", "--share", "--free", "1G", "--", *RUN, "--", "true", status=2)
+    assert "runs under `gpuprobe run --share`" in done.stderr
+
+
+def test_the_fixture_under_xdist(gpu_sim, visible, pytester):
+    """Three workers have two GPUs, and leave their contexts on them as CUDA does."""
+    visible("4,5")
+    pytester.makepyfile("""
+        import os, time, pytest, gpuprobe, gpuprobe.sim
+
+        @pytest.mark.claimed_gpu(timeout=60)
+        @pytest.mark.parametrize("number", range(12))
+        def test_alone(claimed_gpu, number):
+            assert os.environ["CUDA_VISIBLE_DEVICES"] == claimed_gpu.uuid
+            assert gpuprobe.devices() == [claimed_gpu]
+            os.mkdir(claimed_gpu.uuid)  # It fails if another test is on this GPU.
+            gpuprobe.sim.current().gpus[claimed_gpu.nvml_index].add_process(os.getpid(), "1MiB")
+            time.sleep(0.05)
+            os.rmdir(claimed_gpu.uuid)
+    """)
+    pytester.runpytest_subprocess("-n", "3", "--strict-markers").assert_outcomes(passed=12)
+
+
+def test_the_fixture_skips_without_a_gpu(gpu_sim, visible, pytester):
+    visible("")
+    pytester.makepyfile("def test_it(claimed_gpu): assert False")
+    pytester.runpytest_inprocess().assert_outcomes(skipped=1)
+
+
+@pytest.mark.claimed_gpu(free="8GiB", share=True)
+def test_the_fixture_takes_options_and_follows_the_simulator(claimed_gpu, gpu_sim):
+    assert claimed_gpu.nvml_index == 4
+    assert [each.booked for each in claims_on()] == [8 * 2**30]
