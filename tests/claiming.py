@@ -1,5 +1,6 @@
 """Helpers for the tests of claims."""
 
+import contextvars
 import os
 import subprocess
 import sys
@@ -25,11 +26,12 @@ HOLD = """
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path):
     """All simulations have the same UUIDs, so each test keeps its claims apart."""
-    monkeypatch.setenv("GPUPROBE_CLAIMS", str(tmp_path / "claims"))
-    monkeypatch.delenv("GPUPROBE_INSIDE_CLAIMS", raising=False)
-    return tmp_path / "claims"
+    with pytest.MonkeyPatch.context() as patch:  # The fixture's would be undone after gpu_sim.
+        patch.setenv("GPUPROBE_CLAIMS", str(tmp_path / "claims"))
+        patch.delenv("GPUPROBE_INSIDE_CLAIMS", raising=False)
+        yield tmp_path / "claims"
 
 
 @pytest.fixture
@@ -90,12 +92,8 @@ def _ordinal(gpu):
 @contextmanager
 def in_thread(*arguments, timeout=60, **options):
     """A claim that is not inside the test's own, as another process's would not be."""
-    import contextvars
-
     thread = InThread(gpuprobe.claim(*arguments, timeout=timeout, **options))
-    body = thread.run
-    thread.run = lambda: contextvars.Context().run(body)  # Some Pythons pass the context on.
-    thread.start()
+    contextvars.Context().run(thread.start)  # Some Pythons pass the context on.
     try:
         yield thread
     finally:

@@ -115,7 +115,6 @@ def test_our_own_context_and_the_mps_server_leave_a_gpu_idle(gpu_sim):
 
 
 @single
-@pytest.mark.xfail(strict=True, reason="the core does not yet give `is_graphics_only`")
 def test_a_display_leaves_a_gpu_idle(gpu_sim):
     gpu_sim.gpus[0].add_process(5000000, "300MiB", "Xorg", graphics=True)
     assert attempt() == [0]
@@ -184,7 +183,7 @@ class TestSickGpus:
 
     @pair
     @pytest.mark.parametrize(
-        "function", ["nvmlDeviceGetMemoryInfo", "nvmlDeviceGetComputeRunningProcesses"]
+        "function", ["nvmlDeviceGetFieldValues", "nvmlDeviceGetComputeRunningProcesses"]
     )
     def test_a_hung_one(self, gpu_sim, function):
         gpu_sim.gpus[0].hang(function)
@@ -195,6 +194,19 @@ class TestSickGpus:
                 time.sleep(0.6)
                 gpu_sim.gpus[0].heal()
                 assert waiter.outcome() == [0]
+
+    @pair
+    @pytest.mark.parametrize("sensor", ["ecc_uncorrected", "remap_pending", "recovery_action"])
+    def test_a_failing_one(self, gpu_sim, sensor):
+        setattr(gpu_sim.gpus[0], sensor, 1)
+        gpu_sim.gpus[1].clock_reasons = 0x40  # Heat is only a warning.
+        assert attempt() == attempt(free=1, share=True) == [1]
+        assert gpuprobe.health()[0].findings[0].message in attempt(2)
+
+    @pytest.mark.gpu_sim("mig")
+    def test_the_slices_of_a_failing_one(self, gpu_sim):
+        gpu_sim.gpus[1].ecc_uncorrected = 1
+        assert attempt().count("it is failing") == 2
 
     def test_a_hung_driver_does_not_defeat_the_timeout(self, gpu_sim):
         gpu_sim.hang("nvmlDeviceGetCount")

@@ -1,5 +1,6 @@
 """`gpuprobe run`, the claims in the table, and the `claimed_gpu` fixture."""
 
+import json
 import os
 import signal
 import sys
@@ -85,7 +86,21 @@ def test_claims_inside_it_share_out_its_gpus(gpu_sim):
     assert "runs under `gpuprobe run --share`" in done.stderr
 
 
-def test_the_fixture_under_xdist(gpu_sim, visible, pytester):
+def test_the_table_shows_who_has_claimed_what(gpu_sim, folder):
+    with claim(devices=4), claim(free="20GiB", share=True, devices=3):
+        table = [line.split()[:5] for line in cli().stdout.splitlines()]
+        devices = json.loads(cli("--json").stdout)["devices"]
+    pid, user = os.getpid(), devices[3]["claims"][0]["user"]
+    assert ["3", "3", str(pid), "20.0", "GiB"] in table
+    assert ["4", "4", str(pid), "whole", user] in table
+    claims = [[(each["pid"], each["booked"]) for each in gpu["claims"]] for gpu in devices]
+    assert claims == [[], [], [], [(pid, 20 * 2**30)], [(pid, None)], [], [], []]
+    folder.rmdir()
+    folder.touch()
+    assert json.loads(cli("--json").stdout)["devices"][0]["claims"] is None
+
+
+def test_the_fixture_under_xdist(gpu_sim, visible, pytester, monkeypatch):
     """Three workers have two GPUs, and leave their contexts on them as CUDA does."""
     visible("4,5")
     pytester.makepyfile("""
@@ -101,7 +116,9 @@ def test_the_fixture_under_xdist(gpu_sim, visible, pytester):
             time.sleep(0.05)
             os.rmdir(claimed_gpu.uuid)
     """)
-    pytester.runpytest_subprocess("-n", "3", "--strict-markers").assert_outcomes(passed=12)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # The others are slow to import.
+    options = "-p gpuprobe -p xdist -n 3 --strict-markers"
+    pytester.runpytest_subprocess(*options.split()).assert_outcomes(passed=12)
 
 
 def test_the_fixture_skips_without_a_gpu(gpu_sim, visible, pytester):

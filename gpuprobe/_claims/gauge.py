@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 from .. import _core
 from .._catalog import plan_for
 from .._devices.device import Device
-from ..errors import NO_PERMISSION, SILENT, is_lacking
+from .._health.results import FAILING
+from .._health.rules import FAILING_METRICS, judge
+from ..errors import DRIVER_TIMEOUT, LOST, NO_PERMISSION, SILENT, is_lacking
 
 if TYPE_CHECKING:
     from .._sampling.steps import Steps
 
 _MEMORY = ("memory_free", "memory_used", "memory_total")
+_OUT_OF_SERVICE = (SILENT, DRIVER_TIMEOUT, *LOST)
 _PATIENCE_WHEN_SLOW = 3  # Seconds, once a driver has shown that it is slow and not hung.
 
 
@@ -46,6 +49,7 @@ class Gauge:
                 self._patience = _PATIENCE_WHEN_SLOW
             else:
                 found[gpu].fault = str(_core.make_error(SILENT, "read the state", gpu))
+        yield from self._checking(_sound(found))
         if lists:
             yield from self._listing(_sound(found))
         yield from self._measuring(_sound(found))
@@ -69,23 +73,44 @@ class Gauge:
                 self._unanswered[gpu] = _core.Inspection((gpu,), (), facts=False, processes=True)
 
     def _measuring(self, found: dict[Device, Condition]) -> Steps[None]:
-        if not found:
-            return
-        plan, width = plan_for(_MEMORY)[1], len(found)
-        readout = plan.post(tuple(found))
-        yield readout, self._patience
-        table = memoryview(bytearray(8 * len(_MEMORY) * width)).cast("d")
-        notes = readout.collect(table)
-        for column, (gpu, condition) in enumerate(found.items()):
-            status = max(notes.statuses[column::width], default=0) if notes else 0
-            if not status:
-                condition.free, condition.used, total = map(int, table[column::width])
+        answers = yield from self._asking(_MEMORY, {gpu: gpu for gpu in found})
+        for gpu, (values, statuses, is_unified) in answers.items():
+            condition = found[gpu]
+            if fault := next((each for each in statuses if each and not _is_withheld(each)), 0):
+                condition.fault = str(_core.make_error(fault, "read the memory", gpu))
+            elif not any(statuses):
+                condition.free, condition.used, total = map(int, values)
                 condition.capacity = min(total, condition.free + condition.used)
-                condition.is_unified = bool(notes and column in notes.unified)
-            elif not _is_withheld(status):
-                condition.fault = str(_core.make_error(status, "read the memory", gpu))
-            if status == SILENT:
-                self._unanswered[gpu] = plan.post((gpu,))
+                condition.is_unified = is_unified
+
+    def _checking(self, found: dict[Device, Condition]) -> Steps[None]:
+        """Only the rules that can fail a GPU, which cost a real driver microseconds."""
+        answers = yield from self._asking(FAILING_METRICS, {g: g.parent or g for g in found})
+        for gpu, (values, statuses, _) in answers.items():
+            findings = judge(dict(zip(FAILING_METRICS, values, strict=True)))
+            if fault := next((each for each in statuses if each in _OUT_OF_SERVICE), 0):
+                found[gpu].fault = str(_core.make_error(fault, "check the health", gpu))
+            elif failing := [each.message for each in findings if each.severity == FAILING]:
+                found[gpu].fault = f"it is failing. {' '.join(failing)}"
+
+    def _asking(
+        self, metrics: tuple[str, ...], subjects: dict[Device, Device]
+    ) -> Steps[dict[Device, tuple[list[float], list[int], bool]]]:
+        """For each device: its subject's values and statuses, and whether its memory is unified."""
+        if not subjects:
+            return {}
+        plan, width = plan_for(metrics)[1], len(subjects)
+        readout = plan.post(tuple(subjects.values()))
+        yield readout, self._patience
+        table = memoryview(bytearray(8 * len(metrics) * width)).cast("d")
+        notes, answers = readout.collect(table), {}
+        for column, (gpu, subject) in enumerate(subjects.items()):
+            statuses = notes.statuses[column::width] if notes else []
+            is_unified = bool(notes and column in notes.unified)
+            answers[gpu] = [*map(float, table[column::width])], statuses, is_unified
+            if SILENT in statuses:
+                self._unanswered[gpu] = plan.post((subject,))
+        return answers
 
 
 def _sound(found: dict[Device, Condition]) -> dict[Device, Condition]:

@@ -71,7 +71,7 @@ def _who_computes(request: Request, condition: Condition, knows_pids: bool) -> s
 def _computes(process: _core._NamedProcess) -> bool:
     """A display server does not, nor does the MPS server, whose clients are listed themselves."""
     is_mps_server = "nvidia-cuda-mps" in (process.command or "")
-    return not (is_mps_server or getattr(process, "is_graphics_only", False))
+    return not (is_mps_server or process.is_graphics_only)
 
 
 def _name_processes(processes: list[_core._NamedProcess]) -> str:

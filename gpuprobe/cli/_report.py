@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import CATALOG, METRICS, Device, _core
+from .._claims import holders
 from .._devices.deadline import Deadline
 from .._devices.device import known_name, known_uuid
 from .._devices.inventory import Inventory, inventory
@@ -94,6 +95,10 @@ def gather(deadline: Deadline) -> dict[str, Any]:
     reading, check = for_reading(deadline), Check(devices)  # One wait for a silent GPU serves both.
     report = Report(machine, devices, (*METRICS, "power_limit"), reading, processes=True)
     check.readout.wait(reading.left())
+    claims = {
+        uuid: [holder._asdict() for holder in found]
+        for uuid, found in (holders(machine) or {}).items()
+    }
     rows = [
         {
             "cuda_ordinal": visible.index(row.device) if row.device in visible else None,
@@ -105,6 +110,7 @@ def gather(deadline: Deadline) -> dict[str, Any]:
                 "findings": [vars(finding) for finding in health.findings],
                 "unchecked": health.unchecked,
             },
+            "claims": claims.get(row.values["uuid"]),
         }
         for row, health in zip(report.rows, check.collect(), strict=True)
     ]

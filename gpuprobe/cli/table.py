@@ -83,6 +83,8 @@ def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[R
     yield gpus
     if processes.rows:
         yield from ("", processes)
+    if any(row["claims"] for row in rows):
+        yield from ("", _claims(rows))
 
     notes = [row["problem"] for row in rows if row["problem"]]
     notes += [
@@ -96,6 +98,22 @@ def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[R
         source = "" if view.value is None else "CUDA_VISIBLE_DEVICES: "
         notes.append(f"{source}{view.translation.problem}.")
     yield from (f"\n{plain(note)}" for note in notes)
+
+
+def _claims(rows: list[dict[str, Any]]) -> RenderableType:
+    table = make_table(">CUDA", ">NVML", ">PID", ">Claimed", "User", "Process")
+    for row in rows:
+        for claim in row["claims"] or ():
+            name = "(in another PID namespace)" if claim["elsewhere"] else claim["name"]
+            table.add_row(
+                number(row["cuda_ordinal"]),
+                number(row["nvml_index"]),
+                str(claim["pid"]),
+                gibibytes(claim["booked"]) if claim["booked"] else "whole",
+                plain(claim["user"]),
+                plain(name or MISSING),
+            )
+    return table
 
 
 def _style(row: dict[str, Any]) -> str | None:
