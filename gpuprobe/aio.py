@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from . import _core
 from ._catalog import choose_metrics
-from ._claims import AsyncClaim, Request
 from ._devices.deadline import Deadline
 from ._devices.lookup import find_device
 from ._sampling.snapshot import Snapshot, taking_snapshot
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import TypeVar
 
+    from ._claims.block import AsyncClaim
     from ._devices.lookup import DeviceLike, Devices
     from ._sampling.steps import Steps
 
@@ -69,6 +69,9 @@ def claim(
     timeout: float | None = None,
 ) -> AsyncClaim:
     """As `gpuprobe.claim`, for `async with`."""
+    from ._claims.block import AsyncClaim
+    from ._claims.request import Request
+
     return AsyncClaim(Request(count, free, share, devices, timeout))
 
 

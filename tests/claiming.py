@@ -12,9 +12,9 @@ import pytest
 from support import wait_until
 
 import gpuprobe
-from gpuprobe._claims import holders
 from gpuprobe._claims.ledger import Ledger
 from gpuprobe._claims.places import places_of
+from gpuprobe._claims.report import holders
 from gpuprobe._devices.inventory import inventory
 
 HOLD = """

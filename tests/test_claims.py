@@ -22,8 +22,9 @@ from support import GIB, python, wait_until
 
 import gpuprobe
 from gpuprobe import aio, claim, sim
-from gpuprobe._claims import Request, verdicts
+from gpuprobe._claims import verdicts
 from gpuprobe._claims.ledger import Ledger
+from gpuprobe._claims.request import Request
 from gpuprobe._claims.search import Search
 
 single = pytest.mark.gpu_sim("single")
@@ -140,8 +141,9 @@ def test_it_waits_for_a_strangers_job(gpu_sim):
 
 @single
 @pytest.mark.parametrize("free", [None, "50GiB"])
-def test_two_that_have_both_chosen_a_gpu_do_not_both_get_it(free):
+def test_two_that_have_both_chosen_a_gpu_do_not_both_get_it(free, monkeypatch):
     """Each takes a step in turn, so both find the GPU free before either posts its hold."""
+    monkeypatch.setattr(Search, "_is_overtaken", lambda *_: False)  # As between two processes.
     gpuprobe.devices()
     ledgers, won = [Ledger(), Ledger()], []
     request = Request(1, free, share=bool(free), timeout=0)
@@ -310,6 +312,7 @@ class TestBookings:
                 request = Request(1, "25GiB", share=True, timeout=0)
                 steps = Search(request, ledger, keeps_turn=True)
                 # The first look is let through, so that all rests on the second.
+                steps._is_overtaken = lambda gpu: False
                 steps._choosing = lambda steps=steps: self.choosing_blindly(steps)
                 with pytest.raises(AssertionError, match="refused"):
                     for step, (batch, _) in enumerate(steps.taking(True, None)):
@@ -449,9 +452,8 @@ def test_without_fcntl_only_claims_fail():
         import sys
         sys.modules["fcntl"] = sys.modules["pwd"] = None
         import gpuprobe
-        from gpuprobe import _claims, _devices
         assert gpuprobe.wait_for_memory(0, 1)
-        assert not any(_claims.holders(_devices.inventory.inventory()).values())
+        assert "gpuprobe._claims.board" not in sys.modules
         try:
             gpuprobe.claim().__enter__()
         except gpuprobe.NotSupportedError as error:

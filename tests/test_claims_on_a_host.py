@@ -15,7 +15,8 @@ from support import ROOT, python, run, unavailable, wait_until
 
 import gpuprobe
 from gpuprobe import claim, sim
-from gpuprobe._claims import board, holders, notices
+from gpuprobe._claims import board, notices
+from gpuprobe._claims.report import holders
 from gpuprobe._devices.inventory import inventory
 
 # ruff: noqa: F811

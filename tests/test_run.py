@@ -121,6 +121,24 @@ def test_the_fixture_under_xdist(gpu_sim, visible, pytester, monkeypatch):
     pytester.runpytest_subprocess(*options.split()).assert_outcomes(passed=12)
 
 
+def test_the_fixture_once_torch_has_started_cuda(gpu_sim, visible, pytester, monkeypatch):
+    """The simulator runs no torch, so a stand-in notes the current device."""
+    visible("0,5")
+    pytester.makepyfile("""
+        import contextlib, ctypes, sys, types
+
+        ctypes.CDLL("libcuda.so.1").cuInit(0)
+        cuda = sys.modules["torch.cuda"] = types.ModuleType("torch.cuda")
+        cuda.ordinal, cuda.is_initialized, cuda.current_device = 0, lambda: 1, lambda: cuda.ordinal
+        cuda.device = lambda ordinal: contextlib.nullcontext(setattr(cuda, "ordinal", ordinal))
+
+        def test_it(claimed_gpu):
+            assert (claimed_gpu.nvml_index, cuda.current_device()) == (5, 1)
+    """)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.runpytest_subprocess("-p", "gpuprobe").assert_outcomes(passed=1)
+
+
 def test_the_fixture_skips_without_a_gpu(gpu_sim, visible, pytester):
     visible("")
     pytester.makepyfile("def test_it(claimed_gpu): assert False")

@@ -49,10 +49,10 @@ def work(log: Path, folder: Path) -> None:
         count = dice.choices([1, 2, 4, GPUS], [170, 24, 5, 1])[0]
         booked = dice.choice([0, 0, 15 * GIB, 30 * GIB, 50 * GIB])
         # A claim inside another does not wait its turn. Without these, few would ever race.
-        os.environ["GPUPROBE_INSIDE_CLAIMS"] = dice.choice(["", "1"])
+        os.environ["GPUPROBE_INSIDE_CLAIMS"] = dice.choice(["", "1", "1"]) if count == 1 else ""
         with gpuprobe.claim(count, booked or None, share=bool(booked)) as gpus:
             note([gpu.uuid for gpu in gpus], booked)
-            time.sleep(dice.uniform(0, 0.05))
+            time.sleep(dice.uniform(0, 0.03))
             note()
             if dice.random() < 0.02:
                 os.kill(os.getpid(), signal.SIGKILL)

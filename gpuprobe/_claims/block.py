@@ -17,28 +17,10 @@ from .request import Request
 from .search import Search
 
 if TYPE_CHECKING:
-    from .._devices.lookup import Devices
     from .._sampling.steps import Steps
 
 # The claims that this thread or task has entered, of which some may have ended since.
 _entered: ContextVar[tuple[_Claim, ...]] = ContextVar("gpuprobe claims", default=())
-
-
-def claim(
-    count: int = 1,
-    free: float | str | None = None,
-    *,
-    share: bool = False,
-    devices: Devices = None,
-    timeout: float | None = None,
-) -> Claim:
-    """A `with` block that waits for `count` of `devices`, and holds them against other claims.
-
-    It gives a list of Device. Each has `free` bytes (or "20GiB") free, or without `free`, no other
-    process computing on it. With `share`, it books only `free` bytes of each. After `timeout`
-    seconds it raises a TimeoutError that names the holders. A claim binds only those who claim.
-    """
-    return Claim(Request(count, free, share, devices, timeout))
 
 
 class _Claim:

@@ -100,6 +100,8 @@ class Search:
         """The devices with the most room, or none unless enough of them suit."""
         places, unsettled = self._candidates.places, {}
         for gpu, place in places.items():
+            if self._verdicts.get(gpu) is _CLAIMED and self._bookings(gpu) is None:
+                continue  # Most looks of a long wait end here.
             is_behind = self._keeps_turn and self._ledger.count_ahead(place, 1)
             if is_behind or (bookings := self._bookings(gpu)) is None:
                 self._verdicts[gpu] = _AWAITED if is_behind else _CLAIMED
@@ -122,7 +124,8 @@ class Search:
             places[gpu]: own_baseline(self._conditions[gpu], self._candidates.knows_pids)
             for gpu in chosen
         }
-        if ledger.hold(baselines, self._request.booked):
+        is_overtaken = any(map(self._is_overtaken, chosen))
+        if not is_overtaken and ledger.hold(baselines, self._request.booked):
             # Before the driver is read, so that a booker who leaves meanwhile still counts.
             rivals = {gpu: each for gpu in chosen if (each := self._bookings(gpu)) is not None}
             if len(rivals) == len(chosen):
@@ -133,6 +136,13 @@ class Search:
         ledger.let_go(places[gpu] for gpu in chosen)
         ledger.follow_folder()
         return False
+
+    def _is_overtaken(self, gpu: Device) -> bool:
+        """Without this, a burst of claims would all post their holds, and all step back."""
+        if (bookings := self._bookings(gpu)) is None:
+            return True
+        condition, knows_pids = self._conditions[gpu], self._candidates.knows_pids
+        return bool(judge(self._request, condition, bookings, knows_pids).obstacle)
 
     def _bookings(self, gpu: Device) -> list[Hold] | None:
         """Those that this claim would share the device with, or None if claims rule it out."""

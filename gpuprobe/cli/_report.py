@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import CATALOG, METRICS, Device, _core
-from .._claims import holders
+from .._claims.report import holders
 from .._devices.deadline import Deadline
 from .._devices.device import known_name, known_uuid
 from .._devices.inventory import Inventory, inventory

@@ -7,7 +7,8 @@ import os
 from contextlib import ExitStack
 
 from .. import WaitTimeoutError
-from .._claims import Claim, Request
+from .._claims.block import Claim
+from .._claims.request import Request
 from .._quantities import parse_size
 from ._child import check_program, run_command
 from ._options import Commands, add_devices_option, add_simulate_option

@@ -60,7 +60,8 @@ def claimed_gpu(
 
     `@pytest.mark.claimed_gpu(free="8GiB", share=True)` takes `gpuprobe.claim`'s keywords.
     """
-    from .._claims import Claim, Request  # Every pytest run imports this module.
+    from .._claims.block import Claim  # Here, since every pytest run imports this module.
+    from .._claims.request import Request
 
     if "gpu_sim" in request.fixturenames:  # Whichever of the two the test names first.
         request.getfixturevalue("gpu_sim")
