@@ -16,7 +16,19 @@ from typing import Any
 import gpuprobe
 from gpuprobe._devices.inventory import inventory
 
-from . import dropin, exporter, health, meeting, probe, released, report, sampler, threads, waiting
+from . import (
+    claims,
+    dropin,
+    exporter,
+    health,
+    meeting,
+    probe,
+    released,
+    report,
+    sampler,
+    threads,
+    waiting,
+)
 from .drivers import PUBLISHED, each_driver, has_gpu
 from .harness import PYNVML, Bench, Result
 
@@ -28,6 +40,7 @@ SUITES = {
     "sampler": sampler,
     "health": health,
     "exporter": exporter,
+    "claims": claims,
     "meeting": meeting,
     "threads": threads,
     "released": released,

@@ -65,6 +65,7 @@ __all__ = [
     "Snapshot",
     "Utilization",
     "WaitTimeoutError",
+    "claim",
     "device",
     "device_count",
     "device_id_to_physical_device_id",

@@ -3,6 +3,7 @@
 import gpuprobe.aio as aio  # `from . import aio` would ask the package, which asks here.
 
 from ._catalog import CATALOG, METRICS, Metric
+from ._claims import claim
 from ._core import device_id_to_physical_device_id, get_device_uuid, get_free_memory_bytes
 from ._devices.selection import PerDevice
 from ._health.checking import health
@@ -30,6 +31,7 @@ __all__ = [
     "SamplerStats",
     "Snapshot",
     "aio",
+    "claim",
     "device_id_to_physical_device_id",
     "get_device_uuid",
     "get_free_memory_bytes",

@@ -35,10 +35,11 @@ COMMANDS = {
 @pytest.mark.parametrize("command", COMMANDS)
 def test_commands(gpu_sim, visible, command, tmp_path):
     visible("4,5")
-    (tmp_path / "train.py").write_text("print('trained')")
+    seconds = 1.2 if "record" in command else 0  # Or its summary would say "too short".
+    (tmp_path / "train.py").write_text(f"import time; print('trained'); time.sleep({seconds})")
     (tmp_path / "tools").symlink_to(ROOT / "tools")
-    done = run("sh", "-c", f"PATH={sys.prefix}/bin:$PATH; {command}", cwd=tmp_path)
-    output, claimed = done.stdout + done.stderr, COMMANDS[command]
+    script = f"PATH={sys.prefix}/bin:$PATH; exec 2>&1; {command}"
+    output, claimed = run("sh", "-c", script, cwd=tmp_path).stdout, COMMANDS[command]
     assert output
     assert claimed is None or shape(output) == shape(claimed), output
 

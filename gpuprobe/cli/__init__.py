@@ -18,6 +18,7 @@ from . import (
     plot,
     query,
     record,
+    run,
     sim,
     table,
     wait,
@@ -48,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         plot,
         export,
         wait,
+        run,
         capture,
         sim,
     ):

@@ -14,10 +14,12 @@ from .._devices.deadline import Deadline
 from .._devices.inventory import inventory
 from .._devices.selection import Selection, numbering_now, select
 from .._devices.topology import current_view
+from .._quantities import parse_size
 from ..errors import DeviceNotFoundError
 from ..sim import NODES, Simulation
 from ..sim._simulation import find_node
 from ..sim.nodes import DEFAULT_NODE
+from ._streams import say
 
 if TYPE_CHECKING:
     from .._devices.lookup import Devices
@@ -89,6 +91,13 @@ def add_json_option(parser: argparse.ArgumentParser, about: str) -> None:
 
 def device_name(text: str) -> int | str:
     return int(text) if re.fullmatch("-?[0-9]{1,9}", text) else text
+
+
+def warn_of_bare_size(free: str | None) -> None:
+    """People who are used to nvidia-smi write `--free 8000` and mean MiB."""
+    size = (free or "0").strip()
+    if 0 < parse_size(size) < 2**20 and not size[-1].isalpha():
+        say(f"--free {size} means bytes, less than 1 MiB. Add a unit, such as {size}MiB.")
 
 
 def add_sampling_options(parser: argparse.ArgumentParser, interval: float) -> None:

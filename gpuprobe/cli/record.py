@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os
-import shutil
 import threading
 from contextlib import closing, nullcontext
 
 from .. import Sampler, measure
 from .._devices.device import known_name
-from ._child import CannotRun, run_command
+from ._child import check_program, run_command
 from ._options import (
     Commands,
     add_sampling_options,
@@ -53,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
     selection = select_numbered(options.devices, deadline)
     sampler = Sampler(METRICS + more, options.interval, devices=selection)
     if command:
-        _check_program(command[0])
+        check_program(command[0])
 
     with nullcontext() if command else until_stopped() as stop:
         recording = Recording(options.output, sampler, columns, options.force)
@@ -94,15 +92,6 @@ def _source(metric: str, command: list[str]) -> str:
             "Add `-- COMMAND`, or use memory_used, which every recording has."
         )
     return "own_memory_with_children"
-
-
-def _check_program(program: str) -> None:
-    """A typing mistake need not wait for the first sample."""
-    if shutil.which(program):
-        return
-    if os.path.exists(program):
-        raise CannotRun(program, "it is not executable", 126)
-    raise CannotRun(program, "not found", 127)
 
 
 class _Writer(threading.Thread):

@@ -9,9 +9,8 @@ from contextlib import ExitStack
 from .. import WaitTimeoutError
 from .._claims.block import Claim
 from .._claims.request import Request
-from .._quantities import parse_size
 from ._child import check_program, run_command
-from ._options import Commands, add_devices_option, add_simulate_option
+from ._options import Commands, add_devices_option, add_simulate_option, warn_of_bare_size
 from ._streams import say
 
 
@@ -47,9 +46,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("--share books memory. Say how much, as in --free 20GiB.")
     timeout = getattr(options, "timeout", None)
     request = Request(options.gpus, options.free, options.share, options.devices, timeout)
-    size = (options.free or "0").strip()
-    if 0 < parse_size(size) < 2**20 and not size[-1].isalpha():
-        say(f"--free {size} means bytes, less than 1 MiB. Add a unit, such as {size}MiB.")
+    warn_of_bare_size(options.free)
     check_program(options.command[0])
 
     claim = Claim(request, on_wait=say)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 
 from .. import WaitTimeoutError, wait_for_memory
-from .._quantities import parse_size
-from ._options import Commands, add_simulate_option, device_name
+from ._options import Commands, add_simulate_option, device_name, warn_of_bare_size
 from ._streams import say
 
 
@@ -33,9 +32,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    size = options.free.strip()
-    if 0 < parse_size(size) < 2**20 and not size[-1].isalpha():
-        say(f"--free {size} means bytes, less than 1 MiB. Add a unit, such as {size}MiB.")
+    warn_of_bare_size(options.free)
     try:
         wait_for_memory(
             options.device,

@@ -143,6 +143,12 @@ PATHS = {
         lambda c: (enter(gpuprobe.measure()), enter(gpuprobe.measure(0, health=True))),
         lambda c: gpuprobe.measure()(lambda: 1 / 0)(),
     ),
+    "claim": (
+        lambda c: [
+            enter(gpuprobe.claim(1, free, share=bool(free), devices=4)) for free in (None, 1)
+        ],
+        lambda c: enter(gpuprobe.claim(devices=[0, 1], timeout=0)),
+    ),
     "wait_for_memory": (
         lambda c: gpuprobe.wait_for_memory(0, 1),
         lambda c: gpuprobe.wait_for_memory(0, "70G", 0),
@@ -185,6 +191,8 @@ def test_asyncio(context):
         await gpuprobe.aio.read("power", 0)
         await gpuprobe.aio.snapshot(timeout=60)
         await gpuprobe.aio.wait_for_memory(0, 1)
+        async with gpuprobe.aio.claim(devices=4):
+            pass
 
     def ask_and_tidy():
         asyncio.run(ask())
