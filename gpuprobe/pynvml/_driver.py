@@ -64,9 +64,12 @@ def _nvmlCheckReturn(ret: int) -> int:
 
 
 def _nvmlGetFunctionPointer(name: str) -> Any:
-    function = _names["_nvmlGetFunctionPointer_cache"].get(name)
-    if function is not None:
-        return function
+    # The rest is apart, since its generator would make every call here allocate a cell for `name`.
+    cache = _public._nvmlGetFunctionPointer_cache
+    return cache[name] if name in cache else _resolve(name)
+
+
+def _resolve(name: str) -> Any:
     if _public.nvmlLib is None:
         raise NVMLError(NVML_ERROR_UNINITIALIZED)
     function = getattr(_public.nvmlLib, name, None)
