@@ -117,6 +117,8 @@ class _Results:
     status: int
     since: float
     was_silent: bool
+    before: float
+    after: float
 
 @final
 class Memory:

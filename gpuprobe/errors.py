@@ -58,8 +58,8 @@ class _NoGpuError(DriverNotLoadedError, DeviceNotFoundError):
 
 
 # The core's own statuses: see csrc/nvml/status.hpp.
-SILENT, _IMPOSSIBLE, _VANISHED = 2**32 - 1, 2**32 - 2, 2**32 - 3
-NO_PERMISSION, DRIVER_TIMEOUT = 4, 10
+SILENT, IMPOSSIBLE, _VANISHED = 2**32 - 1, 2**32 - 2, 2**32 - 3
+INVALID_ARGUMENT, NO_PERMISSION, DRIVER_TIMEOUT = 2, 4, 10
 _LIBRARY_NOT_FOUND = 12
 _UNKNOWN = 999
 # What a GPU gives that is out of service, and stays so until somebody sees to it.
@@ -70,7 +70,7 @@ _RESET = "Look for an Xid line in `dmesg`, then reset the GPU or reboot."
 _HUNG = "Allow it longer, or, if it stays silent, look for an Xid line in `dmesg`."
 _MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
     1: (GpuProbeError, "Another library in this process keeps shutting NVML down. Try again."),
-    2: (
+    INVALID_ARGUMENT: (
         NotSupportedError,
         "The driver does not know this query, or a virtualisation layer refuses it. See whether "
         "nvidia-smi shows the value, and upgrade the driver.",
@@ -139,7 +139,7 @@ def error_for_status(
         return DriverTimeoutError(f"{asked}: the driver is not answering. {_HUNG}")
     if code in _UNOWNED:
         return NotSupportedError(f"{asked}: {_UNOWNED[code]}", 3)
-    if code == _IMPOSSIBLE:
+    if code == IMPOSSIBLE:
         return GpuProbeError(
             f"{asked}: the driver gave a figure that cannot be true. A quota or vGPU layer, or a "
             "failing GPU, does that: compare with nvidia-smi, and see `dmesg`.",

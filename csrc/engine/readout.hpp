@@ -23,6 +23,11 @@ class Readout final : public Batch {
   // By device, then by metric. What has not been answered is nvml::kSilent.
   std::vector<Reading> collect() const;
 
+  // When the device's quick metrics were answered, or NaN.
+  double answered_at(std::size_t device) const {
+    return answered_at_[2 * device] != 0 ? answered_at_[2 * device].load() : nvml::kNoValue;
+  }
+
   // Whether the answer can be expected within a millisecond.
   bool is_quick() const { return is_urgent_; }
   const Plan& plan() const { return *plan_; }
@@ -33,7 +38,7 @@ class Readout final : public Batch {
   const std::shared_ptr<const Plan> plan_;
   const Devices devices_;
   std::vector<Reading> readings_;
-  std::vector<std::atomic<bool>> is_answered_;  // By job: two for each device.
+  std::vector<std::atomic<double>> answered_at_;  // By job, two for each device; 0 until then.
 };
 
 }  // namespace gpuprobe::engine

@@ -20,7 +20,8 @@ Window::Window(std::shared_ptr<Sampler> sampler, std::vector<std::size_t> column
       columns_(std::move(columns)),
       ends_(std::move(ends)),
       metrics_(sampler_->metrics()),
-      troubles_(columns_.size()) {
+      troubles_(columns_.size()),
+      overhangs_(columns_.size()) {
   for (const MetricId id : ends_->metrics()) {
     const auto found = std::find(metrics_.begin(), metrics_.end(), id);
     places_of_ends_.push_back(static_cast<std::size_t>(found - metrics_.begin()));
@@ -51,6 +52,7 @@ void Window::open(const Readout& ends) {
       note(device, status, opened_at_);
     };
     for (std::size_t device = 0; device < columns_.size(); ++device) {
+      overhangs_[device].before = std::fmax(0, opened_at_ - ends.answered_at(device));
       for (std::size_t end = 0; end < places_of_ends_.size(); ++end) {
         const Reading& reading = fresh[device * places_of_ends_.size() + end];
         lines_[at(places_of_ends_[end], device)].is_end = true;
@@ -77,6 +79,7 @@ void Window::stop(const Readout& ends, double time) {
   sampler_->between_answers([&] {
     stopped_at_ = time;
     for (std::size_t device = 0; device < columns_.size(); ++device) {
+      overhangs_[device].after = std::fmax(0, ends.answered_at(device) - time);
       const double waiting_since = sampler_->state(columns_[device]).waiting(Lane::kQuick);
       for (std::size_t end = 0; end < places_of_ends_.size(); ++end) {
         const Reading& reading = fresh[device * places_of_ends_.size() + end];

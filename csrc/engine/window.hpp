@@ -28,6 +28,12 @@ struct Trouble {
   bool was_silent = false;
 };
 
+// How many seconds outside the window a device's two ends were read. Each GPU waits for the others.
+struct Overhang {
+  double before = 0;
+  double after = 0;
+};
+
 class Window final : Listener {
  public:
   // `columns` chooses among the sampler's devices. The metrics of `ends`, which need not be
@@ -52,6 +58,7 @@ class Window final : Listener {
     return lines_[at(metric, device)];
   }
   const Trouble& trouble(std::size_t device) const { return troubles_[device]; }
+  const Overhang& overhang(std::size_t device) const { return overhangs_[device]; }
 
  private:
   struct Line : Tally {
@@ -75,6 +82,7 @@ class Window final : Listener {
   std::vector<std::size_t> places_of_ends_;  // In `metrics_`.
   std::vector<Line> lines_;
   std::vector<Trouble> troubles_;
+  std::vector<Overhang> overhangs_;
   double opened_at_ = 0;
   double stopped_at_ = os::kNever;
 };

@@ -116,7 +116,9 @@ py::list window_results(const engine::Window& window) {
     }
     const engine::Trouble& trouble = window.trouble(device);
     devices.append(record("tallies"_a = tallies, "status"_a = trouble.status,
-                          "since"_a = trouble.since, "was_silent"_a = trouble.was_silent));
+                          "since"_a = trouble.since, "was_silent"_a = trouble.was_silent,
+                          "before"_a = window.overhang(device).before,
+                          "after"_a = window.overhang(device).after));
   }
   return devices;
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._catalog import plan_for
 from .._devices.deadline import Deadline
 from .._devices.selection import select
+from .._quantities import check_seconds
 from .._sampling.steps import finding, run
 from .results import HealthReport
 from .rules import HEALTH_METRICS
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from .._sampling.steps import Steps
     from .results import Health
 
+_SHORTEST = 0.1  # Seconds. With less, a healthy GPU would be found not to answer.
+
 
 def health(devices: Devices = None, timeout: float | None = 5) -> HealthReport:
     """A status and findings for each of `devices` (by default the visible ones). It only reads.
@@ -26,6 +29,8 @@ def health(devices: Devices = None, timeout: float | None = 5) -> HealthReport:
     A GPU that is lost, or has not answered after `timeout` seconds, is "failing". A MIG slice
     answers for its parent.
     """
+    if timeout is not None:
+        timeout = max(check_seconds("timeout", timeout), _SHORTEST)
     return run(checking_health(devices, Deadline(timeout)))
 
 

@@ -77,8 +77,7 @@ class Events:
     def get(self, timeout: float | None = None) -> Event | None:
         """The oldest event. None after `timeout` seconds, or once it is closed and has no more."""
         deadline = Deadline(timeout)
-        if self._inbox.is_inherited():
-            raise GpuProbeError("These Events were made before a fork. Make new ones in the child.")
+        self._check_process()
         while True:
             has_news = self._inbox.wait_for_xid(deadline.left())
             if xid := self._inbox.take():
@@ -100,6 +99,7 @@ class Events:
     @property
     def errors(self) -> PerDevice[GpuProbeError | None]:
         """None, or why the device's Xids cannot be heard now."""
+        self._check_process()
         statuses = dict(zip(self._wholes, self._inbox.statuses(), strict=True))
         found = ((gpu, statuses[gpu.parent or gpu]) for gpu in self.devices)
         return PerDevice(
@@ -118,6 +118,10 @@ class Events:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _check_process(self) -> None:
+        if self._inbox.is_inherited():
+            raise GpuProbeError("These Events were made before a fork. Make new ones in the child.")
 
     def _subject(self, xid: _core._Xid) -> Device | None:
         """None for an Xid of a MIG slice that was not asked about."""

@@ -79,6 +79,10 @@ class HealthReport(PerDevice[Health]):
         """The worst of them."""
         return worst(each.status for each in self)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON."""
+        return {"status": self.status, "devices": [each.to_dict() for each in self]}
+
     def __str__(self) -> str:
         return "\n".join(map(str, self))
 

@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from .. import _core
-from ..errors import DRIVER_TIMEOUT, LOST, NO_PERMISSION, SILENT, is_lacking
-from .results import FAILING, NOTE, Finding, Health, worst
-from .rules import HEALTH_METRICS, RULES, judge
+from ..errors import (
+    DRIVER_TIMEOUT,
+    IMPOSSIBLE,
+    INVALID_ARGUMENT,
+    LOST,
+    NO_PERMISSION,
+    SILENT,
+    is_lacking,
+)
+from .results import FAILING, NOTE, WARNING, Finding, Health, worst
+from .rules import FAILING_METRICS, HEALTH_METRICS, RULES, judge
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +28,10 @@ def assess(device: Device, values: Sequence[float], statuses: Sequence[int]) -> 
     """Both are by HEALTH_METRICS, and of the parent if the device is a MIG slice."""
     failures = {name: s for name, s in zip(HEALTH_METRICS, statuses, strict=True) if s}
     readings = {n: v for n, v in zip(HEALTH_METRICS, values, strict=True) if n not in failures}
-    findings = (*_of_failures(device, {*failures.values()}, bool(readings)), *judge(readings))
+    findings = (*_of_failures(device, failures, bool(readings)), *judge(readings))
+    findings = tuple(
+        sorted(findings, key=lambda each: (FAILING, WARNING, NOTE).index(each.severity))
+    )
     unchecked = {
         rule.code: _excuse(device, name, failures[name])
         for rule in (RULES if failures else ())
@@ -43,10 +54,11 @@ def unreadable(cause: object) -> Finding:
     return Finding(code="unreadable", severity=FAILING, message=str(cause), action=action)
 
 
-def _of_failures(device: Device, statuses: set[int], has_readings: bool) -> list[Finding]:
+def _of_failures(device: Device, failures: dict[str, int], has_readings: bool) -> list[Finding]:
     def finding(code: str, severity: str, message: str, action: str) -> list[Finding]:
         return [Finding(code=code, severity=severity, message=message, action=action)]
 
+    statuses = {*failures.values()}
     if lost := sorted(statuses.intersection(LOST)):
         code = _core.make_error(lost[0], "check the health", device).code
         message = f"It has fallen off the bus or needs a reset (NVML error {code})."
@@ -54,12 +66,23 @@ def _of_failures(device: Device, statuses: set[int], has_readings: bool) -> list
     if statuses & {SILENT, DRIVER_TIMEOUT}:
         action = f"Check again with a longer timeout. If it stays silent: {_XID}, then reboot."
         return finding("not_answering", FAILING, "The driver gave no answer in time.", action)
+    faults = {name: status for name, status in failures.items() if _is_fault(status)}
     if has_readings:
+        # Otherwise a fault in these reads would turn a failing GPU into a healthy one.
+        for name in FAILING_METRICS:
+            if name in faults:
+                message = f"The gravest checks were not made. {_excuse(device, name, faults[name])}"
+                return finding("check_failed", WARNING, message, "Check again.")
         return []
-    if faults := sorted(s for s in statuses if not is_lacking(s) and s != NO_PERMISSION):
-        return [unreadable(_core.make_error(faults[0], "check the health", device))]
+    if faults:
+        return [unreadable(_core.make_error(min(faults.values()), "check the health", device))]
     message = "The driver gives this process none of its readings, so nothing was checked."
     return finding("nothing_checked", NOTE, message, "Check from the host, or as root.")
+
+
+def _is_fault(status: int) -> bool:
+    """Healthy GPUs give the others: behind a virtualisation layer, or to an unprivileged user."""
+    return not is_lacking(status) and status not in (INVALID_ARGUMENT, NO_PERMISSION, IMPOSSIBLE)
 
 
 def _excuse(device: Device, metric: str, status: int) -> str:

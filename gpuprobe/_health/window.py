@@ -22,6 +22,7 @@ _CAUSES = {
 }
 _COUNTERS = tuple(counter for counter, _ in _CAUSES.values())
 _INTERVALS = {"clock_reasons": 0.02, "other_processes": 0.25}
+_MOST_XIDS = 100_000  # A storm of harmless ones must not push out the one that began it.
 _LAST_WORD = 0.1  # Seconds, for naming the other processes.
 
 
@@ -54,7 +55,7 @@ class HealthWindow:
         self._devices = selection.devices
         self._read = tuple(dict.fromkeys((*self._devices, *wholes_of(self._devices))))
         everything = Selection(self._read, numbering_now())
-        self._events = _PromptEvents(selection, timeout=_core.PATIENCE)
+        self._events = _PromptEvents(selection, capacity=_MOST_XIDS, timeout=_core.PATIENCE)
         try:
             sampler = Sampler(_INTERVALS, _INTERVALS, devices=everything, capacity=1)
             self._window = Window(sampler, range(len(self._read)), (*_COUNTERS, "clock_reasons"))
@@ -62,12 +63,14 @@ class HealthWindow:
             self._events.close(0)
             raise
 
-    def close(self, until: float) -> Watched:
+    def close(self, until: float) -> Watched | None:
         """`until` is on perf_counter's clock."""
 
         def left() -> float:
             return max(0, until - time.perf_counter())
 
+        if self._events._inbox.is_inherited():  # A forked child is leaving its parent's block.
+            return None
         deafness = list(self._events.errors)
         self._events.close(0)
         seconds = self._window.close(until)
@@ -77,9 +80,10 @@ class HealthWindow:
         found = []
         for gpu, error in zip(self._devices, deafness, strict=True):
             throttled, causes = throttling(results[gpu.parent or gpu].tallies, seconds)
-            others = results[gpu].tallies["other_processes"].peak
+            listed = results[gpu].tallies["other_processes"]
+            others = listed.peak
             is_known = {"throttling": throttled == throttled, "Xids": not error}
-            is_known["other processes"] = others == others
+            is_known["other processes"] = others > 0 or listed.end == listed.end
             found.append(
                 Conditions(
                     throttled=throttled,
@@ -101,9 +105,6 @@ def throttling(tallies: dict[str, _core._Tally], seconds: float) -> tuple[float,
     reasons = tallies["clock_reasons"]
     rises = {cause: tallies[name].end - tallies[name].start for cause, (name, _) in _CAUSES.items()}
     counted = {cause: rise for cause, rise in rises.items() if rise > 0}
-    if not counted and not reasons.seconds:
-        return (0.0 if all(rise == 0 for rise in rises.values()) else float("nan")), ()
-
     causes, sampled = dict.fromkeys(counted), 0.0
     for flags, duration in reasons.seconds_by_flags.items():
         active = [cause for cause, (_, bits) in _CAUSES.items() if flags & bits]
@@ -112,6 +113,9 @@ def throttling(tallies: dict[str, _core._Tally], seconds: float) -> tuple[float,
         if duration and active:
             causes |= dict.fromkeys(active)
             sampled += duration / reasons.seconds if counted.keys().isdisjoint(active) else 0
+    # No sign of it is good news only if the whole window was seen, by the counters or the samples.
+    if not (causes or all(rise == 0 for rise in rises.values()) or reasons.seconds > 0.9 * seconds):
+        return float("nan"), ()
     return min(100.0, 100 * (sum(counted.values()) / seconds + sampled)), tuple(causes)
 
 

@@ -24,6 +24,12 @@ RESULTS = (
     "peak_utilization",
 )
 _SUMS = ("mean", "peak", "change")
+# By a metric's kind: the sums that are worth plotting, and their keys.
+_PLOTTED = {
+    "gauge": {"mean": "mean_{}", "peak": "peak_{}"},
+    "counter": {"change": "{}_change"},
+    "flags": {"peak": "peak_{}"},
+}
 
 
 def identities(selection: Selection) -> Iterator[dict[str, Any]]:
@@ -40,10 +46,12 @@ def as_dict(m: Summary) -> dict[str, Any]:
         "parent": [gpu.parent and known_uuid(gpu.parent) for gpu in m.devices],
         **{name: [*map(_number, getattr(m, name))] for name in RESULTS},
         "energy_source": [None if source == "none" else source for source in m.energy_source],
-        "throttled": [*map(_number, m.throttled)] if closed.watched else [None] * len(m.devices),
-        "warnings": [*m.warnings] if closed.watched else [None] * len(m.devices),
+        **dict.fromkeys(("throttled", "warnings", "unchecked"), [None] * len(m.devices)),
         "error": [error and str(error) for error in m.errors],
     }
+    if closed.watched:
+        columns["throttled"], columns["warnings"] = [*map(_number, m.throttled)], [*m.warnings]
+        columns["unchecked"] = [[*each.unchecked] for each in closed.watched.conditions]
     sums = {name: {how: [*getattr(m, how)(name)] for how in _SUMS} for name in closed.metrics}
     devices = [
         {
@@ -70,13 +78,11 @@ def as_scalars(m: Summary) -> dict[str, float]:
     for row in as_dict(m)["devices"]:
         values = {name: row[name] for name in (*RESULTS, "throttled")}
         for name, sums in row["metrics"].items():
-            # Only these mean something to somebody who plots them.
-            useful = {"gauge": ("mean", "peak"), "counter": ("change",), "flags": ("peak",)}
-            for how in useful[CATALOG[name].kind]:
-                values.setdefault(
-                    f"{name}_change" if how == "change" else f"{how}_{name}", sums[how]
-                )
-        scalars |= {f"{_tag(row)}/{key}": v for key, v in values.items() if v is not None}
+            for how, key in _PLOTTED[CATALOG[name].kind].items():
+                values.setdefault(key.format(name), sums[how])
+        if row["error"] and any(value is not None for value in values.values()):
+            values["partial"] = 1.0
+        scalars |= {f"{tag_of(row)}/{key}": v for key, v in values.items() if v is not None}
     return scalars
 
 
@@ -99,7 +105,7 @@ def _number(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _tag(row: Mapping[str, Any]) -> str:
+def tag_of(row: Mapping[str, Any]) -> str:
     """The slices of a GPU share its index, so each also has the start of its UUID."""
     if row["nvml_index"] is None:
         return str(row["uuid"])

@@ -83,8 +83,20 @@ class Closed:
         counted, power = self.change(gpu, "energy"), gpu.tallies.get("power")
         has_power = power is not None and power.seconds > 0.9 * self.seconds
         if counted > 0 and (self.seconds >= CATALOG["energy"].period or not has_power):
-            return counted, "counter"
+            return self._less_overhang(gpu, counted), "counter"
         return (self.mean(gpu, "power") * self.seconds, "power") if has_power else (NAN, "none")
+
+    def _less_overhang(self, gpu: _core._Results, joules: float) -> float:
+        """The counter is read milliseconds outside the window, or longer beside a hung GPU."""
+        before, after = (
+            getattr(gpu, "before", 0),
+            getattr(gpu, "after", 0),
+        )  # Old pickles lack them.
+        power = gpu.tallies.get("power")
+        outside = before * power.start + after * power.end if power else NAN
+        if not outside < joules:
+            return joules * (self.seconds / (self.seconds + before + after))
+        return joules - outside
 
 
 class Summary:

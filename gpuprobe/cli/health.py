@@ -46,8 +46,7 @@ def run(options: argparse.Namespace) -> int:
             print(json.dumps({"status": FAILING, "error": str(error), "devices": []}, indent=2))
         raise
     if options.json:
-        devices = [each.to_dict() for each in report]
-        print(json.dumps({"status": report.status, "error": None, "devices": devices}, indent=2))
+        print(json.dumps({**report.to_dict(), "error": None}, indent=2))
     else:
         _print(report)
     return int(report.status == FAILING or (options.strict and report.status == WARNING))

@@ -77,7 +77,7 @@ def run(options: argparse.Namespace) -> int:
         ending = f" The command exited with {status}." if command else ""
         say(f"{recording.file} is incomplete.{ending}\n{measurement}")
         return status or 1
-    names = ", ".join(dict.fromkeys(plain(known_name(gpu) or "?") for gpu in sampler.devices))
+    names = ", ".join(dict.fromkeys(plain(known_name(gpu) or str(gpu)) for gpu in sampler.devices))
     say(f"recorded {names} in {recording.file}\n{measurement}")
     return status
 

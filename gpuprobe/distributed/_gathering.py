@@ -39,7 +39,7 @@ def rows_by_gpu(own: Iterable[Row], group: Any) -> list[list[Row]]:
             key = their_host, row["uuid"] or row["nvml_index"]
             grouped.setdefault(key, []).append((their_rank, row))
     gpus = [
-        [{"host": where, "ranks": [each for each, _ in pairs], **row} for _, row in pairs]
+        [{"host": where, "ranks": sorted({each for each, _ in pairs}), **row} for _, row in pairs]
         for (where, _), pairs in grouped.items()
     ]
     return sorted(gpus, key=lambda rows: (rows[0]["host"], rows[0]["nvml_index"] or 0))

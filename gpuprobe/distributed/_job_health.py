@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from .._devices.device import known_name, known_uuid
 from .._health.checking import health
-from .._health.results import FAILING, OK, STATUSES, Finding, worst
+from .._health.results import FAILING, OK, STATUSES, Finding, Health, worst
 from .._health.verdict import unreadable
 from ..errors import GpuProbeError
 from ._gathering import Row, place_of, rows_by_gpu
@@ -47,10 +48,16 @@ def gather_health(devices: Devices = None, timeout: float = 5, *, group: Any = N
     Every rank of `group` must call it. With no process group it gives this worker's alone.
     """
     try:
-        own = [each.to_dict() for each in health(devices, timeout)]
+        own = [*map(_row_of_whole_gpu, health(devices, timeout))]
     except GpuProbeError as error:  # One sick rank must not leave the others waiting.
         nameless = dict.fromkeys(("nvml_index", "uuid", "name"))
         verdict = {"status": FAILING, "findings": [vars(unreadable(error))]}
         own = [{**nameless, **verdict, "unchecked": {}, "readings": {}}]
     gpus = rows_by_gpu(own, group)
     return JobHealth([max(rows, key=lambda row: STATUSES.index(row["status"])) for rows in gpus])
+
+
+def _row_of_whole_gpu(verdict: Health) -> Row:
+    """A MIG slice's verdict is its parent's, and one card's fault is one fault."""
+    gpu = verdict.device.parent or verdict.device
+    return {**verdict.to_dict(), "uuid": known_uuid(gpu), "name": known_name(gpu)}

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from .._quantities import format_value
+from .._sampling.exporting import tag_of
 from .._sampling.measure import Measurement
 from .._sampling.printing import table_lines
 from ._gathering import Row, place_of, rows_by_gpu
@@ -46,7 +47,7 @@ class JobMeasurement:
 
     def __str__(self) -> str:
         totals = self.totals
-        labels = [f"{row['host']} gpu{row['nvml_index']}" for row in self.rows]
+        labels = [f"{row['host']} {tag_of(row)}" for row in self.rows]
         columns = {"Ranks": [",".join(map(str, row["ranks"])) for row in self.rows] + [""]}
         for name, (heading, unit, _) in _TOTALS.items():
             values = [row[name] for row in (*self.rows, totals)]
@@ -54,6 +55,8 @@ class JobMeasurement:
         lines = [f"Measured for {totals['seconds']:.3f} s", *table_lines([*labels, "Job"], columns)]
         for row in self.rows:
             notes = [*filter(None, [row["error"]]), *(row["warnings"] or ())]
+            if row["unchecked"]:
+                notes.append(f"It could not be checked for {', '.join(row['unchecked'])}.")
             lines += [f"! {place_of(row)}: {note}" for note in notes]
         return "\n".join(lines)
 
@@ -67,7 +70,11 @@ def gather_measurements(m: Measurement, *, group: Any = None) -> JobMeasurement:
     if not isinstance(m, Measurement):
         raise TypeError(f"It takes what gpuprobe.measure() gives, not {m!r}.")
     own = [{"seconds": m.seconds, **row} for row in m.to_dict()["devices"]]
-    gpus = rows_by_gpu(own, group)
-    return JobMeasurement(
-        [max(rows, key=lambda r: (not r["error"], r["seconds"])) for rows in gpus]
-    )
+    return JobMeasurement([*map(_as_one, rows_by_gpu(own, group))])
+
+
+def _as_one(rows: list[Row]) -> Row:
+    """The figures of the best window, with the warnings of all."""
+    best = max(rows, key=lambda row: (not row["error"], row["seconds"]))
+    warnings = [warning for row in rows for warning in row["warnings"] or ()]
+    return {**best, "warnings": [*dict.fromkeys(warnings)] or best["warnings"]}

@@ -100,8 +100,9 @@ class Monitor:
         for target in targets:
             labels, is_up = target.labels, _is_up(target, statuses)
             yield UP, (labels, int(is_up))
-            yield HEALTH, (labels, _HEALTH[health[target.gpu].status if is_up else "failing"])
             findings = {(each.code, each.severity) for each in health[target.gpu].findings}
+            if ("nothing_checked", "note") not in findings:
+                yield HEALTH, (labels, _HEALTH[health[target.gpu].status if is_up else "failing"])
             for code, severity in sorted(findings):
                 yield FINDING, ({**labels, "code": code, "severity": severity}, 1)
             xid = self._xids.get(target.gpu, 0)

@@ -163,3 +163,13 @@ def test_a_watch_follows_the_gpus(gpu_sim):
         wait_until(lambda: watch.report()[0].status == "ok")
     with pytest.raises(gpuprobe.GpuProbeError, match="out of date"):
         watch.report()
+
+
+def test_a_fault_in_the_gravest_checks_is_no_all_clear(gpu_sim):
+    gpu_sim.gpus[0].ecc_uncorrected = 2
+    gpu_sim.gpus[0].fail("nvmlDeviceGetFieldValues", "UNKNOWN")
+    gpu_sim.gpus[1].fail("nvmlDeviceGetMaxPcieLinkWidth", "UNKNOWN")
+    gpu_sim.gpus[2].fail("nvmlDeviceGetFieldValues", "INVALID_ARGUMENT")
+    report = health(range(3), timeout=60)
+    assert [codes(each) for each in report] == [["check_failed"], [], []]
+    assert report.to_dict()["status"] == "warning"

@@ -105,6 +105,7 @@ PATHS = {
     "Device.own_memory": (lambda c: c.gpu.own_memory(True), lambda c: c.lost.own_memory()),
     "health": (lambda c: gpuprobe.health(), lambda c: gpuprobe.health(c.far)),
     "Health.to_dict": (lambda c: gpuprobe.health(1)[1].to_dict(), None),
+    "HealthReport.to_dict": (lambda c: gpuprobe.health().to_dict(), None),
     "HealthReport.status": (lambda c: gpuprobe.health().status, None),
     "HealthReport.devices": (lambda c: gpuprobe.health().devices, None),
     "Events.close": (lambda c: enter(PromptEvents([0, 1])), lambda c: c.events().close(-1)),

@@ -183,3 +183,14 @@ def test_peaks_were_really_read_or_are_flagged(gpu_sim):
     assert m.peak_power[0] == watts
     assert "memory_used" in m.too_short
     assert str(pickle.loads(pickle.dumps(m))) == str(m)
+
+
+def test_energy_leaves_out_the_wait_for_other_gpus(gpu_sim):
+    gpus, card = gpuprobe.devices()[:2], gpu_sim.gpus[0]
+    with Sampler(devices=gpus) as sampler:
+        gpu_sim.gpus[1].hang("nvmlDeviceGetMemoryInfo")  # Opening waits half a second for it.
+        with measure(sampler=sampler) as m:
+            time.sleep(0.2)
+    assert m.energy_source[0] == "counter"
+    assert m.change("energy")[0] > card.power * (m.seconds + 0.3)
+    assert m.energy[0] == pytest.approx(card.power * m.seconds, abs=card.power * 0.15)

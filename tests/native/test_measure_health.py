@@ -65,6 +65,7 @@ def test_sampled_reasons_stand_in(gpu_sim):
         ((0, 0, 0), {0x8: 4, 0x2: 6}, 40, ("a hardware slowdown",)),
         ((-5, 0, 0), {0: 10}, 0, ()),  # The driver was reloaded.
         ((0, math.nan, math.nan), {}, math.nan, ()),
+        ((math.nan,) * 3, {0: 2}, math.nan, ()),  # It hung after two seconds.
     ],
 )
 def test_the_share_of_ten_seconds(rises, flags, percent, causes):
@@ -108,6 +109,7 @@ def test_gpus_that_are_lost_or_hung_are_not_called_clean(gpu_sim):
     with measure(gpus, health=True) as m:
         pass
     assert [*map(math.isnan, m.throttled)] == [True, True, False]
+    assert [len(gpu["unchecked"]) for gpu in m.to_dict()["devices"]] == [3, 3, 0]
     assert str(m).count("could not be checked for throttling, Xids, other processes") == 2
 
 

@@ -17,13 +17,19 @@ pytestmark = pytest.mark.gpu_sim(sim.Node(["H100"] * 4))
 
 # Ranks 0 and 1 share GPU 0 on one host. Rank 2 is on another, and rank 3 there has no driver.
 WORKER = """
-import json, os, time, torch.distributed as dist, gpuprobe, gpuprobe.distributed as d
+import json, os, time, torch.distributed as dist, gpuprobe, gpuprobe.sim, gpuprobe.distributed as d
 rank = int(os.environ["RANK"])
 os.environ["SLURMD_NODENAME"] = "ab"[rank // 2]
 os.environ["CUDA_VISIBLE_DEVICES"] = ["0", "1,0", "2", "2"][rank]
 dist.init_process_group("gloo")
-with gpuprobe.measure() as m:
-    time.sleep(0.2)
+if rank == 1:
+    dist.barrier()
+with gpuprobe.measure(health=True) as m:
+    if rank == 0:
+        gpuprobe.sim.current().gpus[0].raise_xid(31)
+    time.sleep(0.6 if rank == 1 else 0.2)
+if rank != 1:
+    dist.barrier()
 job = d.gather_measurements(m)
 if rank == 3:
     gpuprobe.shutdown()
@@ -50,6 +56,7 @@ def test_under_torchrun(gpu_sim, torchrun, tmp_path):
     assert (totals["gpus"], totals["peak_memory"]) == (3, 3 * GIB)
     assert totals["mean_power"] == pytest.approx(700)
     assert totals["energy"] == sum(row["energy"] for row in job["rows"]) > 0.2 * 700
+    assert job["rows"][0]["warnings"] == ["Xid 31. Restart the job."]  # From the shorter window.
     assert re.search(r"a gpu0 +0,1 +1.0 GiB", table)
 
     assert status == "failing"
@@ -82,3 +89,11 @@ def test_the_manuals_prolog_drains_a_failing_node(gpu_sim, offline, tmp_path):
         run(*inside, "sbatch", "-wn1", "-o/dev/null", f"--wrap=touch {tmp_path}/ran")
         wait_until(lambda: "Prolog error" in run(*inside, "sinfo", "-hR").stdout, 120)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.gpu_sim("mig")
+def test_the_slices_of_a_card_are_one_fault(gpu_sim):
+    gpu_sim.gpus[1].remap_failed = 1
+    assert [(row["uuid"], row["ranks"]) for row in gather_health().rows] == [
+        (gpu_sim.gpus[1].uuid, [0])
+    ]
