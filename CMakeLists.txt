@@ -26,16 +26,32 @@ if(GPUPROBE_SANITIZE)
   add_link_options(-fsanitize=${GPUPROBE_SANITIZE})
 endif()
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(PYBIND11_USE_CROSSCOMPILING) # The target's interpreter cannot be run.
+  find_package(Python 3.10 REQUIRED COMPONENTS Development.Module)
+else()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
 find_package(pybind11 3.0 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/nvml/*.cpp csrc/engine/*.cpp csrc/python/*.cpp)
-pybind11_add_module(_core ${sources} csrc/os/processes.cpp csrc/os/$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp)
+file(GLOB os_sources CONFIGURE_DEPENDS csrc/os/*.cpp)
+if(WIN32)
+  list(FILTER os_sources EXCLUDE REGEX "/posix\\.cpp$")
+else()
+  list(FILTER os_sources EXCLUDE REGEX "/windows\\.cpp$")
+endif()
+# The system's headers come last in the unit, where their macros cannot reach the rest.
+pybind11_add_module(_core ${sources} ${os_sources})
 # Compiling pybind11's headers once, and not for each file, saves most of the build's time.
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS} $<$<PLATFORM_ID:Windows>:ws2_32>)
+# Otherwise windows.h defines min and max as macros, and brings in the old winsock.h.
+target_compile_definitions(_core PRIVATE "$<$<PLATFORM_ID:Windows>:NOMINMAX;WIN32_LEAN_AND_MEAN>")
 target_compile_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:-fno-plt>)
+if(MINGW) # Unoptimised, the unit has more sections than a plain object file can hold.
+  target_compile_options(_core PRIVATE -Wa,-mbig-obj)
+endif()
 install(TARGETS _core LIBRARY DESTINATION gpuprobe)
 
 if(GPUPROBE_LINK_NVML)

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from support import ROOT, run
+from unoptimised import UNOPTIMISED
 
 from gpuprobe import sim
 
@@ -30,7 +31,7 @@ def test_hardware_check_passes_and_only_reads(gpu_sim, tmp_path):
     report = tmp_path / "report.md"
     command = (sys.executable, ROOT / "tools/hardware_check.py", "--quick", "-o", report)
     try:
-        run(*command, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}, timeout=600)
+        run(*command, env={**UNOPTIMISED, "PATH": f"{tmp_path}:{os.environ['PATH']}"}, timeout=600)
     finally:
         text = report.read_text()
         print(text)
