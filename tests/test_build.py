@@ -39,6 +39,9 @@ def test_the_core_names_no_function_that_changes_a_gpu():
     assert others == {
         *(b"nvmlInit_v2", b"nvmlShutdown", b"nvmlErrorString"),
         *(b"nvmlGpm" + name for name in sampling.split()),
+        # These only subscribe this process to events.
+        *(b"nvmlDeviceRegisterEvents", b"nvmlEventSetCreate", b"nvmlEventSetFree"),
+        *(b"nvmlEventSetWait", b"nvmlEventSetWait_v2"),
     }
 
 

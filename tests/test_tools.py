@@ -51,7 +51,10 @@ def test_hardware_check_passes_and_only_reads(gpu_sim, tmp_path):
     assert len(sim.Node.load(report.with_suffix(".json")).gpus) == 2
     assert "Driver: simulated" in text
     assert "Driver: real" not in text
-    reading = re.compile(r"nvml((Device|System)(Get|Is)|Init|Shutdown|Gpm(Query|Sample|Metrics))")
+    reading = re.compile(
+        r"nvml((Device|System)(Get|Is)|Init|Shutdown|Gpm(Query|Sample|Metrics)"
+        r"|DeviceRegisterEvents|EventSet(Create|Wait|Free))"
+    )
     assert [name for name in gpu_sim.call_counts() if not reading.match(name)] == []
 
 
