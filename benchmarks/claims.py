@@ -28,6 +28,8 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
         mock.patch.dict(os.environ, GPUPROBE_CLAIMS=folder),
     ):
         for kind, (part, share) in _KINDS.items():
+            if not share and gpu.processes():
+                continue  # Even the emptiest GPU is in use, so it would never be idle.
             free = part and part * gpu.free_memory()
             waits = _hand_over(gpu, free, share, 3 * bench.rounds)
             median, tail = statistics.median(waits), percentile(waits, 95)

@@ -1,5 +1,6 @@
 import signal
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,9 @@ sys.path.append(str(ROOT))
 
 pytest_plugins = ["pytester"]
 
+# These start first, so that no worker is left with a long file when the others have finished.
+SLOW_FILES = ("test_packaging.py", "test_tools.py", "test_deadlines.py", "test_stress.py")
+
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
@@ -23,6 +27,11 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--sanitized") and b"san_init" not in Path(_core.__file__).read_bytes():
         raise pytest.UsageError(f"{_core.__file__} was not built with a sanitizer")
+
+
+def pytest_collection_modifyitems(items):
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path.name not in SLOW_FILES, -sizes[item.path], item.path))
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import time
 from _weakref import ref  # Lighter than weakref.
-from types import SimpleNamespace
 
 from .. import _core
 from .._devices.deadline import Deadline
@@ -15,6 +14,7 @@ from .._devices.selection import PerDevice, select
 from .._quantities import check_seconds
 from ..errors import GpuProbeError
 from .checking import wholes_of
+from .results import Record
 from .xids import ADVICE, action_for
 
 TYPE_CHECKING = False
@@ -28,7 +28,7 @@ _ANY = 2**32 - 1  # In place of a MIG instance's id.
 _MOST_KEPT = 1_000_000
 
 
-class Event(SimpleNamespace):
+class Event(Record):
     """An Xid. `time` is when it arrived, on the clock of time.time().
 
     `action` is "none", "restart_job", "reset_gpu", "reboot" or "investigate". `device` is a MIG

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace  # A dataclass would add milliseconds to the import.
+import sys
 
 from .._devices.device import known_name, known_uuid
 from .._devices.selection import PerDevice
@@ -10,9 +10,25 @@ from .._devices.selection import PerDevice
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from types import SimpleNamespace as Record
     from typing import Any
 
     from .._devices.device import Device
+else:
+    Record = type(sys.implementation)  # SimpleNamespace, with no import.
+
+__all__ = [
+    "FAILING",
+    "NOTE",
+    "OK",
+    "STATUSES",
+    "WARNING",
+    "Finding",
+    "Health",
+    "HealthReport",
+    "Record",
+    "worst",
+]
 
 OK, NOTE, WARNING, FAILING = "ok", "note", "warning", "failing"
 STATUSES = (OK, WARNING, FAILING)
@@ -23,7 +39,7 @@ def worst(severities: Iterable[str]) -> str:
     return max((each for each in severities if each != NOTE), key=STATUSES.index, default=OK)
 
 
-class Finding(SimpleNamespace):
+class Finding(Record):
     """`code` is stable, `message` says what was read, and `action` what to do.
 
     `severity` is "failing", "warning" or "note".
@@ -38,7 +54,7 @@ class Finding(SimpleNamespace):
         return f"{self.severity} [{self.code}]: {self.message} {self.action}"
 
 
-class Health(SimpleNamespace):
+class Health(Record):
     """One device's verdict. `status` is "ok", "warning" or "failing".
 
     `findings` has the gravest first. `unchecked` gives, by code, why a check could not be made.

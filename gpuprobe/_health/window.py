@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from types import SimpleNamespace
 
 from .. import _core
 from .._devices.processes import process_name
@@ -12,6 +11,7 @@ from .._sampling.sampler import Sampler
 from .._sampling.window import Window
 from .checking import wholes_of
 from .events import Event, Events
+from .results import Record
 from .rules import BRAKE, HEAT, POWER_CAP, SLOWDOWN
 
 # By cause: the driver's counter of its seconds, and its bits among the clocks event reasons.
@@ -26,7 +26,7 @@ _MOST_XIDS = 100_000  # A storm of harmless ones must not push out the one that 
 _LAST_WORD = 0.1  # Seconds, for naming the other processes.
 
 
-class Conditions(SimpleNamespace):
+class Conditions(Record):
     """One device's. `throttled` is in percent, and NaN where the driver does not tell."""
 
     throttled: float
@@ -36,7 +36,7 @@ class Conditions(SimpleNamespace):
     unchecked: tuple[str, ...]
 
 
-class Watched(SimpleNamespace):
+class Watched(Record):
     """What a HealthWindow leaves."""
 
     conditions: list[Conditions]  # By device.

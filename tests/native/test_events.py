@@ -166,7 +166,7 @@ def test_a_forked_child_is_told_to_make_its_own(gpu_sim, forking_beside_threads)
                     os._exit(own.get(60).xid)
             finally:
                 os._exit(1)
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == events.get().xid == 31
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == events.get(60).xid == 31
 
 
 @pytest.mark.parametrize("module", [pynvml, gpuprobe.pynvml], ids=["pynvml", "drop-in"])
