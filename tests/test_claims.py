@@ -147,7 +147,7 @@ def test_two_that_have_both_chosen_a_gpu_do_not_both_get_it(free, monkeypatch):
     gpuprobe.devices()
     ledgers, won = [Ledger(), Ledger()], []
     request = Request(1, free, share=bool(free), timeout=0)
-    searches = [Search(request, each, keeps_turn=True).taking(True, None) for each in ledgers]
+    searches = [Search(request, each).taking(True, None) for each in ledgers]
     while searches:
         for steps in [*searches]:
             try:
@@ -157,7 +157,7 @@ def test_two_that_have_both_chosen_a_gpu_do_not_both_get_it(free, monkeypatch):
                 searches.remove(steps)
                 won.append(isinstance(end, StopIteration))
     for ledger in ledgers:
-        ledger.board.close()
+        ledger.close()
     assert sorted(won) == [False, True]
 
 
@@ -182,6 +182,20 @@ class TestSickGpus:
                 time.sleep(0.05)
                 gpu_sim.gpus[0].lost = False
                 assert waiter.outcome() == [0]
+
+    @pair
+    def test_a_lost_one_that_is_named_by_uuid(self, gpu_sim):
+        uuids = [gpu.uuid for gpu in gpu_sim.gpus]
+        gpu_sim.gpus[0].lost = True
+        with claim(devices=uuids, timeout=60) as (gpu,):
+            assert gpu.uuid == uuids[1]
+        assert [each.status for each in gpuprobe.health(uuids)] == ["failing", "ok"]
+
+    @pytest.mark.gpu_sim("mig")
+    def test_a_slice_of_a_lost_one(self, gpu_sim):
+        uuid = gpu_sim.gpus[1].slices[0].uuid
+        gpu_sim.gpus[1].lost = True
+        assert "it is lost" in attempt(devices=uuid)
 
     @pair
     @pytest.mark.parametrize(
@@ -245,7 +259,7 @@ class TestMig:
     def test_what_makes_no_sense(self):
         with pytest.raises(ValueError, match="is part of"):
             attempt(devices=[self.parent, self.uuids[0]])
-        with pytest.raises(ValueError, match="does not tell its memory"):
+        with pytest.raises(ValueError, match="Name one of its slices"):
             attempt(free=GIB, devices=self.parent)
 
 
@@ -294,6 +308,26 @@ class TestBookings:
             with claim(free="10GiB", share=True):
                 assert self.has_room(39)
 
+    @pytest.mark.parametrize("is_async", [False, True])
+    def test_what_an_ended_booking_leaves_fills_no_other(self, gpu_sim, is_async):
+        async def allocate():
+            async with aio.claim(free="30GiB", share=True):
+                gpu_sim.gpus[0].add_process(os.getpid(), "30GiB")
+
+        with claim(free="30GiB", share=True):
+            if is_async:
+                asyncio.run(allocate())
+            else:
+                with claim(free="30GiB", share=True):
+                    gpu_sim.gpus[0].add_process(os.getpid(), "30GiB")
+            assert self.has_room(19)
+
+    def test_a_booking_that_leaves_nothing_costs_no_room(self, gpu_sim):
+        with claim(free="30GiB", share=True):
+            gpu_sim.gpus[0].add_process(os.getpid(), "20GiB")
+            assert attempt(free="10GiB", share=True) == [0]
+            assert self.has_room(49)
+
     def test_memory_of_unknown_size_counts_twice(self, gpu_sim):
         with claim(free="30GiB", share=True):
             gpu_sim.gpus[0].memory_used = "20GiB"
@@ -310,7 +344,7 @@ class TestBookings:
                 card.add_process(5000000, "10GiB")
                 ledger = Ledger()
                 request = Request(1, "25GiB", share=True, timeout=0)
-                steps = Search(request, ledger, keeps_turn=True)
+                steps = Search(request, ledger)
                 # The first look is let through, so that all rests on the second.
                 steps._is_overtaken = lambda gpu: False
                 steps._choosing = lambda steps=steps: self.choosing_blindly(steps)
@@ -322,7 +356,7 @@ class TestBookings:
                             card.clear_processes()
                             card.add_process(os.getpid(), "50GiB" if allocates else 1)
                             card.add_process(5000000, "10GiB")
-                ledger.board.close()
+                ledger.close()
 
     def choosing_blindly(self, search):
         yield from ()
@@ -343,13 +377,14 @@ class TestOrder:
                 waiter.release()
 
     @pair
-    def test_a_large_claim_is_not_starved(self):
-        with ExitStack() as stack:
-            with claim(devices=0):
-                large = stack.enter_context(in_thread(2))
-                wait_for_line(1, 1)
-                assert "an earlier claim waits" in attempt()
-                assert "an earlier claim waits" in attempt(free=1, share=True)
+    def test_a_large_claim_is_not_starved(self, start):  # noqa: F811
+        holder = start(HOLD.format("devices=0"))
+        assert holder.stdout.readline()
+        with in_thread(2) as large:
+            wait_for_line(1, 1)
+            assert "an earlier claim waits" in attempt()
+            assert "an earlier claim waits" in attempt(free=1, share=True)
+            holder.kill()
             assert large.outcome() == [0, 1]
             assert in_line() == 0
 
@@ -381,6 +416,61 @@ class TestOrder:
                     assert second.nvml_index == 1
             assert large.outcome() == [0, 1]
 
+    @pair
+    @pytest.mark.parametrize("wanted", [{"devices": 0}, {}])
+    def test_a_holder_keeps_its_turn_behind_those_who_do_not_need_it(self, wanted):
+        with claim(free="1GiB", share=True, devices=1), ExitStack() as stack:
+            with in_thread(free="10GiB", share=True, devices=0) as request:
+                assert request.outcome() == [0]
+                waiter = stack.enter_context(in_thread(**wanted))
+                wait_for_line(1)
+                with pytest.raises(TimeoutError, match="an earlier claim waits"):
+                    claim(free="10GiB", share=True, devices=0, timeout=0).__enter__()
+            assert waiter.outcome() == [0]
+
+    @single
+    def test_a_booking_inside_another_passes_those_who_wait_for_that(self):
+        with ExitStack() as stack, claim(free=1, share=True):
+            stack.enter_context(in_thread()).done.set()
+            wait_for_line(1)
+            with claim(free=1, share=True, timeout=0):
+                assert len(claims_on()) == 2
+
+    def test_a_holders_threads_and_commands_pass_all_who_wait_for_it(self, gpu_sim, start):  # noqa: F811
+        holder = start(f"""
+            import gpuprobe, subprocess, sys
+            from concurrent.futures import ThreadPoolExecutor
+            def take(ordinal):
+                with gpuprobe.claim(devices=ordinal, timeout=0) as (gpu,):
+                    return gpu.nvml_index
+            with gpuprobe.claim(devices=4):
+                input("held\\n")
+                print(*ThreadPoolExecutor(1).map(take, [5, 6]))
+                words = "-m gpuprobe run -d {gpu_sim.gpus[5].uuid} --timeout 30 -- true".split()
+                print(subprocess.call([sys.executable, *words]))
+        """)
+        assert holder.stdout.readline() == "held\n"
+        with in_thread(2, devices=[4, 5]) as first:
+            wait_for_line(1, 5)
+            with in_thread(2, devices=[5, 6]) as second:  # It waits only for the first.
+                second.done.set()
+                wait_for_line(1, 6)
+                said, errors = holder.communicate("\n")
+                assert said == "5 6\n0\n", errors
+                first.release()
+
+    @pair
+    def test_threads_cannot_take_turns_to_keep_a_large_claim_out(self):
+        with ExitStack() as stack:
+            with claim(devices=0):
+                large = stack.enter_context(in_thread(2))
+                wait_for_line(1, 1)
+                second = stack.enter_context(in_thread())
+                assert second.outcome() == [1]
+            assert "an earlier claim waits" in attempt()
+            second.release()
+            assert large.outcome() == [0, 1]
+
     @single
     def test_a_stopped_waiter_is_passed_over_and_then_goes_on(self, start):  # noqa: F811
         with claim():
@@ -403,7 +493,7 @@ class TestOrder:
             ledgers[-1]._waiter.stand_in(ledgers[-1].board, ["row"])
         assert [len([*each._waiter.ahead(each.board, "row")]) for each in ledgers] == [0, 1, 2]
         for ledger in ledgers:
-            ledger.board.close()
+            ledger.close()
 
 
 @single

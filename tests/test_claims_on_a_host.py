@@ -11,13 +11,11 @@ from pathlib import Path
 
 import pytest
 from claiming import HOLD, attempt, claims_on, folder, in_thread, start, wait_for_line  # noqa: F401
-from support import ROOT, python, run, unavailable, wait_until
+from support import ROOT, cli, python, run, unavailable, wait_until
 
 import gpuprobe
 from gpuprobe import claim, sim
 from gpuprobe._claims import board, notices
-from gpuprobe._claims.report import holders
-from gpuprobe._devices.inventory import inventory
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.gpu_sim("single")
@@ -188,8 +186,18 @@ class TestFolder:
         make(folder)
         with pytest.raises(gpuprobe.GpuProbeError, match=f"{cause}.*GPUPROBE_CLAIMS"):
             attempt()
-        assert holders(inventory()) is None
+        with pytest.raises(gpuprobe.GpuProbeError, match=cause):
+            claims_on()
         assert not folder.with_name("missing").exists()
+
+    def test_missing_parents_are_made_for_all_to_read(self, folder, monkeypatch):
+        monkeypatch.setenv("GPUPROBE_CLAIMS", str(folder / "a/b"))
+        umask = os.umask(0o077)
+        try:
+            assert attempt() == [0]
+        finally:
+            os.umask(umask)
+        assert {(folder / each).stat().st_mode & 0o777 for each in ("", "a", "a/b")} == {0o755}
 
     def test_looking_creates_nothing(self, folder):
         assert claims_on() == []
@@ -222,15 +230,15 @@ class TestFolder:
         foreign.lock(0, 2**63 - 1)
         with pytest.raises(gpuprobe.GpuProbeError, match="another program has locked"):
             attempt()
-        assert holders(inventory()) is None
+        assert "another program has locked" in " ".join(cli().stdout.split())
         foreign.close()
 
     @pytest.mark.parametrize("number", [0, 1, 2**22 - 1, 2**22, 2**32, notices.LARGEST])
     def test_any_notice_can_be_read(self, number):
         forger, reader = board.Board(create=True), board.Board(create=True)
         uuid = gpuprobe.device(0).uuid
-        notices.post(forger, uuid, [number] * 6)
-        assert [*notices.read(reader, uuid, 6)] == [[number] * 6]
+        notices.post(forger, uuid, [number] * 7)
+        assert [*notices.read(reader, uuid, 7)] == [[number] * 7]
         assert f"claimed by pid {number} in another PID namespace" in attempt()
         forger.close()
         reader.close()

@@ -30,11 +30,11 @@ def test_the_command_gets_the_uuids_and_gives_its_status(gpu_sim):
 @single
 def test_it_says_what_it_waits_for_and_passes_signals_on(start):
     with claim():
-        child = running(start, "echo started; exec cat", "--free", "1GiB", "--share")
+        child = running(start, "echo $$; exec cat", "--free", "1GiB", "--share")
         assert child.stderr.readline() == "gpuprobe: waiting for 1.0 GiB on 1 GPU:\n"
         assert f"claimed by pid {os.getpid()}" in child.stderr.readline()
-    assert child.stdout.readline() == "started\n"
-    assert [(each.pid, each.booked) for each in claims_on()] == [(child.pid, 2**30)]
+    pid = int(child.stdout.readline())
+    wait_until(lambda: [(each.pid, each.booked) for each in claims_on()] == [(pid, 2**30)])
     child.terminate()
     assert child.wait(60) == 128 + signal.SIGTERM
     assert not claims_on()
@@ -47,6 +47,7 @@ def test_it_says_what_it_waits_for_and_passes_signals_on(start):
         ("--timeout 0 -- true", 124, "claimed by pid"),
         ("--gpus 2 -- true", 2, "never be met"),
         ("--share -- true", 2, "--free 20GiB"),
+        ("echo --gpus 2", 2, "then `-- COMMAND`"),
         ("-- no-such-program", 127, "not found"),
     ],
 )
@@ -56,12 +57,15 @@ def test_failures(words, status, text):
 
 
 @single
-def test_the_claim_outlasts_gpuprobe_while_the_command_runs(start):
-    child = running(start, "echo; exec cat")
-    child.stdout.readline()
+def test_the_claim_outlasts_gpuprobe_while_the_command_runs(gpu_sim, start):
+    child = running(start, "echo $$; exec cat", "--free", "30GiB", "--share")
+    pid = int(child.stdout.readline())
+    wait_until(lambda: claims_on()[0].pid == pid)
     child.kill()
     child.wait()
-    assert "claimed by" in attempt()
+    assert f"claimed by pid {pid} " in attempt()
+    gpu_sim.gpus[0].add_process(pid, "30GiB")
+    assert attempt(free="49GiB", share=True) == [0]
     child.stdin.close()
     wait_until(lambda: not claims_on())
 
@@ -86,6 +90,14 @@ def test_claims_inside_it_share_out_its_gpus(gpu_sim):
     assert "runs under `gpuprobe run --share`" in done.stderr
 
 
+@single
+@pytest.mark.parametrize(("size", "status"), [("20GiB", 0), ("40GiB", 2)])
+def test_a_booking_inside_a_booking_must_fit_beside_it(size, status):
+    inner = *RUN, "--share", "--free", size, "--timeout", 30, "--", "true"
+    done = cli("run", "--share", "--free", "50GiB", "--", *inner, status=status)
+    assert ("which has booked 50.0 GiB" in done.stderr) == bool(status)
+
+
 def test_the_table_shows_who_has_claimed_what(gpu_sim, folder):
     with claim(devices=4), claim(free="20GiB", share=True, devices=3):
         table = [line.split()[:5] for line in cli().stdout.splitlines()]
@@ -98,6 +110,7 @@ def test_the_table_shows_who_has_claimed_what(gpu_sim, folder):
     folder.rmdir()
     folder.touch()
     assert json.loads(cli("--json").stdout)["devices"][0]["claims"] is None
+    assert "Claims are not shown. Cannot keep claims" in cli().stdout
 
 
 def test_the_fixture_under_xdist(gpu_sim, visible, pytester, monkeypatch):
@@ -143,6 +156,28 @@ def test_the_fixture_skips_without_a_gpu(gpu_sim, visible, pytester):
     visible("")
     pytester.makepyfile("def test_it(claimed_gpu): assert False")
     pytester.runpytest_inprocess().assert_outcomes(skipped=1)
+
+
+@single
+def test_the_fixture_fails_if_no_gpu_works(gpu_sim, pytester, monkeypatch):
+    monkeypatch.setattr("gpuprobe.sim.pytest_plugin._PATIENCE_WITH_FAULTS", 0)
+    gpu_sim.gpus[0].lost = True
+    pytester.makepyfile("def test_it(claimed_gpu): pass")
+    result = pytester.runpytest_inprocess()
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["E *too few work:", "E *lost*"])
+
+
+@pytest.mark.parametrize("arguments", ["2", "count=2"])
+def test_the_marker_refuses_a_count(gpu_sim, pytester, arguments):
+    pytester.makepyfile(f"import pytest\n@pytest.mark.claimed_gpu({arguments})\ndef test(): pass")
+    pytester.runpytest_inprocess().stdout.fnmatch_lines(["E *claims one GPU. For several*"])
+
+
+@single
+@pytest.mark.claimed_gpu
+def test_the_marker_alone_claims():
+    assert [each.pid for each in claims_on()] == [os.getpid()]
 
 
 @pytest.mark.claimed_gpu(free="8GiB", share=True)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from .. import _core
 from .._devices.device import Device
@@ -18,6 +18,8 @@ from .search import Search
 
 if TYPE_CHECKING:
     from .._sampling.steps import Steps
+
+T = TypeVar("T")
 
 # The claims that this thread or task has entered, of which some may have ended since.
 _entered: ContextVar[tuple[_Claim, ...]] = ContextVar("gpuprobe claims", default=())
@@ -43,15 +45,19 @@ class _Claim:
         assert self._ledger
         os.set_inheritable(self._ledger.board.descriptor, True)
 
+    def name_holder(self, pid: int) -> None:
+        """Shows the claim as that process's, whose memory then fills its booking."""
+        assert self._ledger
+        self._ledger.name_holder(pid)
+
     @contextmanager
     def _taking(self, may_block: bool) -> Iterator[Steps[list[Device]]]:
         if self._ledger:
             raise RuntimeError("This claim is in use. Call claim() again for another.")
-        ledger = self._ledger = Ledger()
+        outer = {each: each._ledger for each in _entered.get() if each._gpus}
+        self._ledger = Ledger(ledger.token for ledger in outer.values() if ledger)
         try:
-            outer = tuple(each for each in _entered.get() if each._gpus)
-            # A holder that waited its turn could be behind a claim that waits for what it holds.
-            search = Search(self._request, ledger, keeps_turn=not (outer or ledger.inside))
+            search = self._search = Search(self._request, self._ledger)
             with closing(search.taking(may_block, self._on_wait)) as steps:
                 yield steps
             _entered.set((*outer, self))
@@ -59,10 +65,18 @@ class _Claim:
             self._end()
             raise
 
+    @contextmanager
+    def _leaving(self) -> Iterator[Steps[None]]:
+        try:
+            with closing(self._search.leaving(self._gpus)) as steps:
+                yield steps
+        finally:
+            self._end()
+
     def _end(self) -> None:
         ledger, self._ledger, self._gpus = self._ledger, None, []
         if ledger:
-            ledger.board.close()
+            ledger.close()
 
 
 class Claim(_Claim):
@@ -70,25 +84,35 @@ class Claim(_Claim):
 
     def __enter__(self) -> list[Device]:
         with self._taking(may_block=True) as steps:
-            try:
-                self._gpus = run(steps)
-            finally:
-                _core.dismiss_idle_threads()  # Python warns of a fork beside a thread.
+            self._gpus = _run(steps)
         return list(self._gpus)
 
     def __exit__(self, *exception: object) -> None:
-        self._end()
+        with self._leaving() as steps:
+            _run(steps)
 
 
 class AsyncClaim(_Claim):
     """What `gpuprobe.aio.claim` returns."""
 
     async def __aenter__(self) -> list[Device]:
-        from .._sampling.loop import run_on_loop  # By now the program has imported asyncio itself.
-
         with self._taking(may_block=False) as steps:
-            self._gpus = await run_on_loop(steps)
+            self._gpus = await _run_on_loop(steps)
         return list(self._gpus)
 
     async def __aexit__(self, *exception: object) -> None:
-        self._end()
+        with self._leaving() as steps:
+            await _run_on_loop(steps)
+
+
+def _run(steps: Steps[T]) -> T:
+    try:
+        return run(steps)
+    finally:
+        _core.dismiss_idle_threads()  # Python warns of a fork beside a thread.
+
+
+async def _run_on_loop(steps: Steps[T]) -> T:
+    from .._sampling.loop import run_on_loop  # By now the program has imported asyncio itself.
+
+    return await run_on_loop(steps)

@@ -40,7 +40,8 @@ _ROWS = (1 << 25) - 1  # The end of one more would not fit in an offset.
 _FLOCK = struct.Struct("hhqqi0q")  # type, whence, start, length, pid
 
 _open_boards: set[Board] = set()
-_no_fork = threading.RLock()  # Held while a descriptor is open but not in _open_boards.
+# Held while a descriptor is open but not in _open_boards, and to write on another thread's board.
+no_fork = threading.RLock()
 
 
 def folder() -> str:
@@ -57,15 +58,19 @@ class Board:
                 "without reserving it, use gpuprobe.wait_for_memory."
             )
         self.path = folder()
-        with _no_fork:
+        with no_fork:
             self.descriptor = _open_folder(self.path, create)
             _open_boards.add(self)
         with suppress(OSError):  # systemd-tmpfiles spares a folder that has this other lock.
             fcntl.flock(self.descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
+    @property
+    def is_open(self) -> bool:
+        return self in _open_boards
+
     def close(self) -> None:
-        with _no_fork:
-            if self in _open_boards:
+        with no_fork:
+            if self.is_open:
                 # Closing alone would leave the locks to any child that has the descriptor too.
                 with suppress(GpuProbeError):
                     self._control(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, 0, 0)
@@ -84,6 +89,12 @@ class Board:
     def unlock(self, start: int, end: int) -> None:
         if start < end:  # To the kernel, a length of 0 means all the rest.
             self._control(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, start, end - start)
+
+    def relock(self, start: int, end: int, within: tuple[int, int]) -> None:
+        """Makes this our only lock `within` those bounds, with no moment at which there is none."""
+        self.lock(start, end)
+        self.unlock(within[0], start)
+        self.unlock(end, within[1])
 
     def scan(self, start: int, end: int, cell: int) -> Iterator[tuple[int, int]]:
         """The start and length of one lock in each cell that has any, in no order.
@@ -130,16 +141,10 @@ def start_of(row: str) -> int:
 
 
 def _open_folder(path: str, create: bool) -> int:
-    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
     try:
-        if create and not os.path.lexists(path):
-            with suppress(FileExistsError):
-                os.mkdir(path)
-                descriptor = os.open(path, flags)
-                with suppress(OSError):
-                    os.fchmod(descriptor, 0o755)  # Whatever the umask, others must read it.
-                return descriptor
-        return os.open(path, flags)
+        if create:
+            _make_folder(path)
+        return _open(path)
     except OSError as error:
         kind = AccessError if isinstance(error, PermissionError) else GpuProbeError
         cause = "it is a link, which is not followed" if os.path.islink(path) else error.strerror
@@ -149,16 +154,32 @@ def _open_folder(path: str, create: bool) -> int:
         ) from None
 
 
+def _open(path: str) -> int:
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+
+def _make_folder(path: str) -> None:
+    if os.path.lexists(path):
+        return
+    _make_folder(os.path.dirname(path))
+    with suppress(FileExistsError):
+        os.mkdir(path)
+        descriptor = _open(path)
+        with suppress(OSError):
+            os.fchmod(descriptor, 0o755)  # Whatever the umask, others must read it.
+        os.close(descriptor)
+
+
 def _after_fork_in_child() -> None:
     """A claim ends with its process, so a child must not keep the descriptor."""
     for board in [*_open_boards]:
         board._abandon()
-    _no_fork.release()
+    no_fork.release()
 
 
 if HAS_LOCKS:
     os.register_at_fork(
-        before=_no_fork.acquire,
-        after_in_parent=_no_fork.release,
+        before=no_fork.acquire,
+        after_in_parent=no_fork.release,
         after_in_child=_after_fork_in_child,
     )

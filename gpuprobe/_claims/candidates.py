@@ -13,15 +13,20 @@ from .request import Request
 
 
 class Candidates:
-    """`places` is in the caller's order. The `nameless` have no UUID, as a lost GPU may not."""
+    """`places` is in the caller's order. The `nameless` have no UUID, as a lost GPU may not.
 
-    def __init__(self, request: Request, deadline: Deadline) -> None:
+    `everywhere` has the machine's other devices too. It may lack some while `is_partial`, since
+    only with `lists_all` does the listing wait for them.
+    """
+
+    def __init__(self, request: Request, deadline: Deadline, *, lists_all: bool) -> None:
         gpus = dict.fromkeys(choose_devices(request.devices, deadline))
-        machine = inventory(deadline, [known_uuid(gpu) or "" for gpu in gpus])
+        machine = inventory(deadline, [] if lists_all else [known_uuid(gpu) or "" for gpu in gpus])
         self.knows_pids = driver_gives_our_pids(machine.driver_major)
         self.places: dict[Device, Place] = {}
         self.nameless: list[Device] = []
         known = places_of(machine)
+        self.everywhere, self.is_partial = {*known.values()}, not machine.listing.is_final
         for gpu in gpus:
             if gpu.parent in gpus:
                 raise ValueError(f"{gpu} is part of {gpu.parent}. Give only one of the two.")

@@ -51,14 +51,15 @@ class Gauge:
                 found[gpu].fault = str(_core.make_error(SILENT, "read the state", gpu))
         yield from self._checking(_sound(found))
         if lists:
-            yield from self._listing(_sound(found))
+            yield from self.listing(_sound(found))
         yield from self._measuring(_sound(found))
         if lists > 1:
             in_use = {gpu: each for gpu, each in _sound(found).items() if any(each.lists)}
-            yield from self._listing(in_use)
+            yield from self.listing(in_use)
         return found
 
-    def _listing(self, found: dict[Device, Condition]) -> Steps[None]:
+    def listing(self, found: dict[Device, Condition]) -> Steps[None]:
+        """Adds a process list to each condition, where the device gives one."""
         if not found:
             return
         inspection = _core.Inspection(tuple(found), (), facts=False, processes=True)

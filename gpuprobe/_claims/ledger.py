@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from . import notices
-from .board import Board
-from .line import Waiter
+from .board import Board, no_fork
+from .line import Waiter, arrivals
 from .pids import pid_namespace
 from .places import Place
 
 # Under `gpuprobe run`: the tokens of the claims that this process runs inside, with commas.
 INSIDE_VARIABLE = "GPUPROBE_INSIDE_CLAIMS"
+_GATHERING = "several devices"  # A claim for more than one stands in this row's line too.
+
+_bookers: set[Ledger] = set()  # Those of this process that have posted a booking.
 
 
 class Hold(NamedTuple):
@@ -30,6 +33,7 @@ class Hold(NamedTuple):
     pid: int
     pid_namespace: int
     uid: int
+    passed_at: int  # The claim's arrival if it went ahead of a waiter, or else 0.
 
 
 def read_holds(board: Board, rows: Iterable[str]) -> Iterator[Hold]:
@@ -37,14 +41,24 @@ def read_holds(board: Board, rows: Iterable[str]) -> Iterator[Hold]:
 
 
 class Ledger:
-    """One claim's entries, and its view of the others'."""
+    """One claim's entries, and its view of the others'.
 
-    def __init__(self) -> None:
+    `outer` are the tokens of the claims in whose blocks it is made.
+    """
+
+    def __init__(self, outer: Iterable[int] = ()) -> None:
         self.board = Board(create=True)
         self.token = notices.random_number()
         self._waiter = Waiter()
         words = os.environ.get(INSIDE_VARIABLE, "").split(",")
         self.inside = {int(word) for word in words if word.isdecimal() and len(word) < 20}
+        self.enclosing = self.inside.union(outer)
+        self._posted: dict[str, tuple[int, Hold]] = {}  # By row: the seat, and what it says.
+
+    def close(self) -> None:
+        with no_fork:
+            _bookers.discard(self)
+            self.board.close()
 
     def follow_folder(self) -> None:
         """For a waiter: moves to the new folder if a cleaner has removed the old."""
@@ -68,33 +82,78 @@ class Ledger:
             return any(hold for row in place.rivals for hold in self._holds(row))
         return any(notices.has_any(self.board, row) for row in place.rivals)
 
-    def is_booked_for_us(self, place: Place) -> bool:
-        """Whether a claim that we run inside, and which therefore outlasts us, has a booking."""
+    def booked_for_us(self, place: Place) -> int:
+        """The bytes booked by the claims that we run inside, and which therefore outlast us."""
         holds = read_holds(self.board, place.rivals) if self.inside else ()
-        return any(hold.booked and hold.token in self.inside for hold in holds)
+        return sum(hold.booked for hold in holds if hold.token in self.inside)
 
     def hold(self, baselines: Mapping[Place, int], booked: int) -> bool:
         """False if some device has no room for another notice."""
         rows = {row: baseline for place, baseline in baselines.items() for row in place.rows}
         who = os.getpid(), pid_namespace(), os.geteuid()
-        return all(
-            notices.post(self.board, row, Hold(self.token, booked, baseline, *who))
-            for row, baseline in rows.items()
-        )
+        has_passed = any(self.count_ahead(place, 1) for place in baselines)
+        with no_fork:
+            if booked:
+                _bookers.add(self)
+            for row, baseline in rows.items():
+                hold = Hold(self.token, booked, baseline, *who, has_passed * self._waiter.arrival)
+                if (seat := notices.post(self.board, row, hold)) is None:
+                    return False
+                self._posted[row] = seat, hold
+        return True
 
-    def let_go(self, places: Iterable[Place]) -> None:
-        for place in places:
-            for row in place.rows:
-                notices.take_down(self.board, row)
+    def let_go(self) -> None:
+        with no_fork:
+            while self._posted:
+                notices.take_down(self.board, self._posted.popitem()[0])
 
-    def count_ahead(self, place: Place, most: int) -> int:
+    def name_holder(self, pid: int) -> None:
+        with no_fork:
+            for row in self._posted:
+                self._amend(row, "pid", pid)
+
+    def has_fellows(self, place: Place) -> bool:
+        """Whether this booking, and another of this process, are both on the device."""
+        with no_fork:
+            return self in _bookers and self.board.is_open and bool(self._fellows(place.rows[0]))
+
+    def leave_behind(self, place: Place, usage: int) -> None:
+        """Keeps what this booking has allocated, of the process's `usage`, from filling others."""
+        row = place.rows[0]
+        with no_fork:
+            ours = self._posted[row][1]
+            is_known = notices.LARGEST not in (usage, ours.baseline)
+            left = min(usage - ours.baseline, ours.booked) if is_known else ours.booked
+            for fellow in self._fellows(row) if left > 0 else ():
+                fellow._amend(row, "baseline", fellow._posted[row][1].baseline + left)
+
+    def count_ahead(self, place: Place, most: int, before: int | None = None) -> int:
         """How many earlier claims wait for the device."""
-        waiters = (each for row in place.rivals for each in self._waiter.ahead(self.board, row))
-        return len([*islice(waiters, most)])
+        lines = (self._waiter.ahead(self.board, row, before) for row in place.rivals)
+        return len([*islice(chain.from_iterable(lines), most)])
 
-    def wait_for(self, places: Iterable[Place]) -> None:
-        """Stands in the lines of these devices, and leaves the others."""
-        self._waiter.stand_in(self.board, (row for place in places for row in place.rows))
+    def gatherers(self) -> Iterator[int]:
+        """The arrivals of the earlier claims that wait for several devices."""
+        return self._waiter.ahead(self.board, _GATHERING)
+
+    def is_awaited(self, place: Place, arrival: int) -> bool:
+        return any(arrivals(self.board, place.rows[0], arrival, arrival + 1))
+
+    def wait_for(self, places: Iterable[Place], count: int = 1) -> None:
+        """Stands in the lines of these devices, for `count` of them, and leaves the others."""
+        rows = [row for place in places for row in place.rows]
+        self._waiter.stand_in(self.board, [*rows, _GATHERING] if rows and count > 1 else rows)
+
+    def _fellows(self, row: str) -> list[Ledger]:
+        # A forked child has its parent's ledgers, but not their boards.
+        others = (each for each in _bookers if each is not self and each.board.is_open)
+        return [each for each in others if row in each._posted]
+
+    def _amend(self, row: str, field: str, number: int) -> None:
+        seat, hold = self._posted[row]
+        number = min(number, notices.LARGEST)
+        notices.write(self.board, seat, Hold._fields.index(field), number)
+        self._posted[row] = seat, hold._replace(**{field: number})
 
     def _holds(self, row: str) -> Iterator[Hold]:
         """A device that `gpuprobe run` holds whole is its command's to share out."""

@@ -17,36 +17,40 @@ from .board import ROW, Board, start_of
 _CELL = 1 << 8
 _BEATS = _CELL - 1
 _MOST_MISSED_BEATS = 2
-_DAY = 86_400_000  # Milliseconds. Arrivals come round again after 12 days.
+_DAY = 86_400_000  # Milliseconds.
+_LAP = ROW // _CELL  # Arrivals come round again after 12 days.
 
 
 class Waiter:
     """One claim's places in the lines."""
 
     def __init__(self) -> None:
-        self._arrival = _now()
+        self.arrival = _now()
         self._beats: dict[str, int] = {}  # By row that it stands in.
 
     def stand_in(self, board: Board, rows: Iterable[str]) -> None:
         """Shows that it is alive in the lines for these rows, and leaves the others."""
-        self._arrival = max(self._arrival, _now() - _DAY)
+        self.arrival = max(self.arrival, _now() - _DAY)
         before, self._beats = self._beats, dict.fromkeys(rows, _beat())
         for row in before.keys() - self._beats.keys():
             board.unlock(_line(row), _line(row) + ROW)
         for row, beat in self._beats.items() - before.items():
-            start = _line(row) + self._arrival * _CELL % ROW
-            board.lock(start, start + beat + 1)  # Before the old is trimmed, to leave no gap.
-            board.unlock(_line(row), start)
-            board.unlock(start + beat + 1, _line(row) + ROW)
+            start = _line(row) + self.arrival * _CELL % ROW
+            board.relock(start, start + beat + 1, within=(_line(row), _line(row) + ROW))
 
-    def ahead(self, board: Board, row: str) -> Iterator[int]:
-        """An offset for each live waiter that came earlier."""
-        line, end = _line(row), self._arrival * _CELL % ROW
-        start = end - 2 * _DAY * _CELL
-        for first, last in ((max(start, 0), end), (start + ROW, ROW)):
-            for offset, length in board.scan(line + first, line + last, _CELL):
-                if (_beat() - (length - 1)) % _BEATS <= _MOST_MISSED_BEATS:
-                    yield offset
+    def ahead(self, board: Board, row: str, before: int | None = None) -> Iterator[int]:
+        """The arrival of each live waiter that came earlier, and also `before` that time."""
+        end = self.arrival if before is None else min(before, self.arrival)
+        return arrivals(board, row, self.arrival - 2 * _DAY, end)
+
+
+def arrivals(board: Board, row: str, start: int, end: int) -> Iterator[int]:
+    """Those of the live waiters that came from `start` until `end`, in no order."""
+    for lap in range(start - start % _LAP, end, _LAP):
+        first, last = (_line(row) + min(max(each - lap, 0), _LAP) * _CELL for each in (start, end))
+        for offset, length in board.scan(first, last, _CELL):
+            if (_beat() - (length - 1)) % _BEATS <= _MOST_MISSED_BEATS:
+                yield lap + offset % ROW // _CELL
 
 
 def _line(row: str) -> int:

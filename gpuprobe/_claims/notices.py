@@ -22,20 +22,25 @@ _TRIES_FOR_A_SEAT = 64
 LARGEST = _HALF * _HALF - 1
 
 
-def post(board: Board, row: str, numbers: Sequence[int]) -> bool:
-    """False if the row is full."""
+def post(board: Board, row: str, numbers: Sequence[int]) -> int | None:
+    """The seat that it took, or None if the row is full."""
     for _ in range(_TRIES_FOR_A_SEAT):
         seat = start_of(row) + random_number() % _SEATS * _CELL
         board.lock(seat, seat + 1)  # Field 0 only takes the seat. Of two who race, one sees it.
         if _number_in(board, seat) is None:
             # Readers look for field 1, so it comes last.
-            for field, number in reversed([*enumerate(numbers, start=1)]):
-                high, low = divmod(min(number, LARGEST), _HALF)
-                start = seat + field * _FIELD + high
-                board.lock(start, start + low + 1)
-            return True
+            for position, number in reversed([*enumerate(numbers)]):
+                write(board, seat, position, number)
+            return seat
         board.unlock(seat, seat + 1)
-    return False
+    return None
+
+
+def write(board: Board, seat: int, position: int, number: int) -> None:
+    """While a number is raised, readers see no less than the old. A pid changes in one step."""
+    cell = seat + (position + 1) * _FIELD
+    high, low = divmod(min(number, LARGEST), _HALF)
+    board.relock(cell + high, cell + high + low + 1, within=(cell, cell + _CELL))
 
 
 def take_down(board: Board, row: str) -> None:

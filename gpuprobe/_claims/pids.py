@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-_HOST_NAMESPACE = 4026531836  # The kernel fixes this number.
+from .._devices.processes import is_on_host
+
 _FIRST_DRIVER_WITH_NAMESPACES = 565
 _DEEPEST_TREE = 100
 
@@ -20,10 +21,6 @@ def pid_namespace() -> int:
 
 def is_our_namespace(namespace: int) -> bool:
     return namespace == pid_namespace() != 0
-
-
-def is_on_host() -> bool:
-    return pid_namespace() == _HOST_NAMESPACE
 
 
 def driver_gives_our_pids(driver_major: int) -> bool:

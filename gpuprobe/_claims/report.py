@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from .._devices.inventory import Inventory
 from .._quantities import format_size
-from ..errors import GpuProbeError
 from .board import Board, folder
 from .ledger import Hold, read_holds
 from .pids import is_our_namespace, program_name
@@ -32,18 +31,13 @@ class Holder(NamedTuple):
         return f"pid {self.pid}{which}{name} of {self.user}{share}"
 
 
-def holders(machine: Inventory) -> dict[str, list[Holder]] | None:
-    """By UUID, or None if the claims cannot be read. It never waits, and creates nothing."""
+def holders(machine: Inventory) -> dict[str, list[Holder]]:
+    """By UUID. It never waits, and creates nothing."""
     places = places_of(machine)
     if not os.path.lexists(folder()):
         return {uuid: [] for uuid in places}
-    try:
-        with closing(Board(create=False)) as board:
-            return {
-                uuid: identify(read_holds(board, place.rows[:1])) for uuid, place in places.items()
-            }
-    except GpuProbeError:
-        return None
+    with closing(Board(create=False)) as board:
+        return {uuid: identify(read_holds(board, place.rows[:1])) for uuid, place in places.items()}
 
 
 def identify(holds: Iterable[Hold]) -> list[Holder]:

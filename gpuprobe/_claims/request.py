@@ -38,6 +38,8 @@ class Request:
         self.timeout = ENDLESS if timeout is None else check_seconds("timeout", timeout)
         # A process whose descendants, like the claimant itself, do not make a GPU busy.
         self.family: int | None = None
+        # How many seconds to wait while too few of the devices are sound.
+        self.patience_with_faults = ENDLESS
 
     def is_ours(self, lineage: list[int]) -> bool:
         return lineage[0] == os.getpid() or self.family in lineage

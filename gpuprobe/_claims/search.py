@@ -22,6 +22,7 @@ from .ledger import Hold, Ledger, read_holds
 from .notices import LARGEST, random_number
 from .report import identify
 from .request import Request
+from .turns import held_up_by_us
 from .verdicts import Verdict, judge, name_some
 
 if TYPE_CHECKING:
@@ -41,16 +42,17 @@ _AWAITED = Verdict("an earlier claim waits for it", may_clear=True)
 
 
 class Search:
-    """With `keeps_turn`, it leaves alone any device that an earlier claim waits for."""
+    """One claim's wait. It leaves alone any device that an earlier claim waits for."""
 
-    def __init__(self, request: Request, ledger: Ledger, *, keeps_turn: bool) -> None:
-        self._request, self._ledger, self._keeps_turn = request, ledger, keeps_turn
+    def __init__(self, request: Request, ledger: Ledger) -> None:
+        self._request, self._ledger = request, ledger
         self._gauge = Gauge()
         self._capacities: dict[Device, int] = {}
         self._conditions: dict[Device, Condition] = {}
         self._verdicts: dict[Device, Verdict] = {}
         self._judged: dict[Device, tuple[list[Hold], float]] = {}  # Beside which, and when.
         self._hopeful_until: dict[Device, float] = {}
+        self._last_sound = math.inf  # When enough of the devices were last without a fault.
 
     def taking(self, may_block: bool, on_wait: Callable[[str], None] | None) -> Steps[list[Device]]:
         request, deadline = self._request, Deadline(self._request.timeout)
@@ -61,8 +63,7 @@ class Search:
             raise SilentWaitError(str(error)) from None
         if request.free:
             yield from self._reading(self._candidates.places, lists=0)
-        if not request.booked:
-            self._check_not_booked_for_us()
+        self._check_not_booked_for_us()
 
         last_word = Deadline(deadline.left() + _LAST_WORD)
         while True:
@@ -76,33 +77,57 @@ class Search:
                 continue
             if not deadline.left():
                 break
+            self._check_faults()
             self._queue_up()
             if on_wait:
                 on_wait(f"waiting for {request}:{self._explain()}")
                 on_wait = None
             yield None, min(deadline.left(), self._pause())
             self._ledger.follow_folder()
-            if self._candidates.nameless and time.monotonic() > self._listed_at + _LIST_EVERY:
+            if self._lacks_names() and time.monotonic() > self._listed_at + _LIST_EVERY:
                 with suppress(GpuProbeError):
-                    yield from self._listing(_core.PATIENCE, may_block)
+                    yield from self._listing(_core.PATIENCE, may_block, lists_all=True)
         raise WaitTimeoutError(
             f"Could not claim {request} within {request.timeout:g} s:{self._explain()}"
         )
 
-    def _listing(self, seconds: float, may_block: bool) -> Steps[None]:
+    def leaving(self, gpus: list[Device]) -> Steps[None]:
+        """Before a booking ends: what it leaves allocated must not fill the process's others."""
+        places, knows_pids = self._candidates.places, self._candidates.knows_pids
+        shared = [gpu for gpu in gpus if self._ledger.has_fellows(places[gpu])]
+        found = {gpu: Condition() for gpu in shared}
+        try:
+            yield from self._gauge.listing(found)
+        finally:  # Without a list, as when it is cancelled, all of the booking may be left.
+            for gpu, condition in found.items():
+                self._ledger.leave_behind(places[gpu], own_baseline(condition, knows_pids))
+
+    def _lacks_names(self) -> bool:
+        """Those ahead of us may be waiting for a device that the listing did not wait for."""
+        candidates, is_behind = self._candidates, _AWAITED in self._verdicts.values()
+        return bool(candidates.nameless) or (candidates.is_partial and is_behind)
+
+    def _listing(self, seconds: float, may_block: bool, lists_all: bool = False) -> Steps[None]:
         deadline = Deadline(seconds, may_block=may_block)
         try:
-            self._candidates = yield from finding(lambda: Candidates(self._request, deadline))
+            self._candidates = yield from finding(
+                lambda: Candidates(self._request, deadline, lists_all=lists_all)
+            )
         finally:
             self._listed_at = time.monotonic()
 
     def _choosing(self) -> Steps[list[Device]]:
         """The devices with the most room, or none unless enough of them suit."""
         places, unsettled = self._candidates.places, {}
+        held_up: dict[str, int] | None = None
         for gpu, place in places.items():
             if self._verdicts.get(gpu) is _CLAIMED and self._bookings(gpu) is None:
                 continue  # Most looks of a long wait end here.
-            is_behind = self._keeps_turn and self._ledger.count_ahead(place, 1)
+            if is_behind := self._ledger.count_ahead(place, 1):
+                if held_up is None:
+                    held_up = held_up_by_us(self._ledger, self._candidates.everywhere)
+                if since := [held_up[row] for row in place.rivals if row in held_up]:
+                    is_behind = self._ledger.count_ahead(place, 1, before=min(since))
             if is_behind or (bookings := self._bookings(gpu)) is None:
                 self._verdicts[gpu] = _AWAITED if is_behind else _CLAIMED
                 self._judged.pop(gpu, None)
@@ -133,7 +158,7 @@ class Search:
                 is_met = not any(self._verdicts[gpu].obstacle for gpu in chosen)
                 if is_met and ledger.board.is_current():
                     return True
-        ledger.let_go(places[gpu] for gpu in chosen)
+        ledger.let_go()
         ledger.follow_folder()
         return False
 
@@ -168,22 +193,37 @@ class Search:
         }
         request, candidates = self._request, self._candidates
         if sum(map(self._may_fit, [*candidates.places, *candidates.nameless])) < request.count:
-            sizes = "".join(
-                f"\n  {gpu} has {format_size(size)} ({size} bytes) to give"
-                if size
-                else f"\n  {gpu} does not tell its memory"
-                for gpu, size in self._capacities.items()
-            )
-            raise ValueError(f"A claim of {request} can never be met. Ask for less:{sizes}")
+            sizes = "".join(f"\n  {gpu} {self._capacity_of(gpu)}" for gpu in self._capacities)
+            raise ValueError(f"A claim of {request} can never be met:{sizes}")
+
+    def _capacity_of(self, gpu: Device) -> str:
+        if size := self._capacities[gpu]:
+            return f"has {format_size(size)} ({size} bytes) to give. Ask for less."
+        place = self._candidates.places.get(gpu)
+        if place and place.is_mig_parent:
+            return "is in MIG mode, and does not tell its memory. Name one of its slices."
+        return "does not tell its memory. Claim it without a size."
 
     def _check_not_booked_for_us(self) -> None:
-        places = self._candidates.places
-        booked = [gpu for gpu in places if self._ledger.is_booked_for_us(places[gpu])]
-        if len(places) + len(self._candidates.nameless) - len(booked) < self._request.count:
+        request, places, ruled_out = self._request, self._candidates.places, []
+        for gpu, place in places.items():
+            if booked := self._ledger.booked_for_us(place):
+                rest = self._capacities.get(gpu, math.inf) - booked
+                if not 0 < request.booked <= rest:
+                    ruled_out.append(f"{format_size(booked)} of {gpu}")
+        if len(places) + len(self._candidates.nameless) - len(ruled_out) < request.count:
             raise ValueError(
-                f"A claim of {self._request} can never be met: this program runs under `gpuprobe "
-                f"run --share`, which has booked part of {name_some(booked)}. Drop --share there."
+                f"A claim of {request} can never be met: this program runs under `gpuprobe run "
+                f"--share`, which has booked {name_some(ruled_out)}, and a claim comes on top of "
+                "that. Drop --share there, or this claim."
             )
+
+    def _check_faults(self) -> None:
+        request, now = self._request, time.monotonic()
+        sound = sum(not self._verdicts[gpu].is_fault for gpu in self._candidates.places)
+        self._last_sound = now if sound >= request.count else min(self._last_sound, now)
+        if now - self._last_sound > request.patience_with_faults:
+            raise GpuProbeError(f"Could not claim {request}, as too few work:{self._explain()}")
 
     def _may_fit(self, gpu: Device) -> bool:
         return self._capacities.get(gpu, math.inf) >= (self._request.free or 0)
@@ -201,7 +241,9 @@ class Search:
                 self._hopeful_until[gpu] = now + _GRACE
             if now < self._hopeful_until.get(gpu, 0):
                 hopeful.append(place)
-        self._ledger.wait_for(hopeful if len(hopeful) >= self._request.count else ())
+        self._ledger.wait_for(
+            hopeful if len(hopeful) >= self._request.count else (), self._request.count
+        )
 
     def _pause(self) -> float:
         """The back of a long line looks less often, which leaves the processor to its front."""

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import _core
-from .._devices.processes import process_name
+from .._devices.processes import is_on_host, process_name
 from .._quantities import format_size
 from .bookings import room, room_once_ended
 from .gauge import Condition
 from .ledger import Hold
-from .pids import is_on_host, lineage
+from .pids import lineage
 from .request import Request
 
 # An idle GPU shows less than this as used, even where that includes the driver's own.
@@ -25,13 +25,14 @@ class Verdict(NamedTuple):
     obstacle: str | None = None
     may_clear: bool = False
     room: int = 0
+    is_fault: bool = False
 
 
 def judge(
     request: Request, condition: Condition, bookings: Sequence[Hold], knows_pids: bool
 ) -> Verdict:
     if condition.fault:
-        return Verdict(condition.fault)
+        return Verdict(condition.fault, is_fault=True)
     if request.free is None:
         return Verdict(_who_computes(request, condition, knows_pids), room=condition.free)
     left = room(condition, bookings, knows_pids)

@@ -6,9 +6,15 @@ import os
 import sys
 
 from .. import _core
-from ..errors import DeviceNotFoundError, DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
+from ..errors import (
+    LOST,
+    DeviceNotFoundError,
+    DriverNotLoadedError,
+    GpuProbeError,
+    LibraryNotFoundError,
+)
 from .device import Device, known_uuid, make_device
-from .inventory import inventory
+from .inventory import Inventory, inventory
 from .topology import current_view
 
 TYPE_CHECKING = False
@@ -130,10 +136,17 @@ def _by_uuid(start: str, deadline: Deadline | None) -> Device:
     matches = machine.matching(start)
     if len(matches) == 1:
         return matches[0]
-    if not matches and (machine.silent or machine.doubt()):  # One that cannot tell may be the one.
+    if not matches and _may_hide(machine, start):
         return make_device(start, "", None)
     found = f"{len(matches)} devices have" if matches else "No device has"
     listing = "".join(f"\n  {each}" for each in matches or machine.by_place.values())
     is_shared = len({*map(known_uuid, matches)}) == 1
     advice = "Name them by ordinal:" if is_shared else "Choose from:"
     raise DeviceNotFoundError(f"{found} a UUID that starts with {start!r}. {advice}{listing}")
+
+
+def _may_hide(machine: Inventory, start: str) -> bool:
+    """Whether the UUID may be that of a GPU that cannot tell its own, or those of its slices."""
+    lost = [gpu for gpu in machine.listing.gpus if gpu.status in LOST]
+    may_be_lost = any(start.startswith("MIG-") or not gpu.is_identified for gpu in lost)
+    return may_be_lost or bool(machine.silent or machine.doubt())

@@ -5,6 +5,11 @@ import os
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel fixes this number.
 
 
+def is_on_host() -> bool:
+    """Whether this process is known to be in the host's PID namespace."""
+    return _link("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
+
+
 def process_name(pid: int, command: str | None) -> str | None:
     """The program's name, where the driver's pid is known to be this process and not a stranger.
 

@@ -99,9 +99,12 @@ def _parse(words: list[str]) -> argparse.Namespace:
     # What follows `--` belongs to another program. argparse would take some of it for ours.
     split = words.index("--") if "--" in words else len(words)
     parser = _parser()
-    options = parser.parse_args(words[:split])
+    options, unknown = parser.parse_known_args(words[:split])
     options.command = words[split + 1 :]
     takes_command = getattr(options, "takes_command", False)
+    if unknown:
+        hint = ". Put gpuprobe's options first, then `-- COMMAND`" * bool(takes_command)
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     if takes_command == "optional":  # A bare `--` is more likely an empty variable than a wish.
         takes_command = "--" in words
     if bool(options.command) != takes_command:

@@ -36,7 +36,11 @@ def check_program(program: str) -> None:
     raise CannotRun(program, "not found", 127)
 
 
-def run_command(command: Sequence[str], on_start: Callable[[], None] = lambda: None) -> int:
+def run_command(
+    command: Sequence[str],
+    on_start: Callable[[], None] = lambda: None,
+    on_pid: Callable[[int], None] = lambda pid: None,
+) -> int:
     """The command's exit status as a shell gives it: 128 + N after signal N."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
@@ -56,6 +60,7 @@ def run_command(command: Sequence[str], on_start: Callable[[], None] = lambda: N
     }
     try:
         child = _start(command)
+        on_pid(child.pid)
         on_start()
         for number in early:
             _send(child, number)

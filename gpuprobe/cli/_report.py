@@ -95,10 +95,7 @@ def gather(deadline: Deadline) -> dict[str, Any]:
     reading, check = for_reading(deadline), Check(devices)  # One wait for a silent GPU serves both.
     report = Report(machine, devices, (*METRICS, "power_limit"), reading, processes=True)
     check.readout.wait(reading.left())
-    claims = {
-        uuid: [holder._asdict() for holder in found]
-        for uuid, found in (holders(machine) or {}).items()
-    }
+    claims, claims_problem = _claims(machine)
     rows = [
         {
             "cuda_ordinal": visible.index(row.device) if row.device in visible else None,
@@ -114,7 +111,7 @@ def gather(deadline: Deadline) -> dict[str, Any]:
         }
         for row, health in zip(report.rows, check.collect(), strict=True)
     ]
-    return {**report.versions, "devices": rows}
+    return {**report.versions, "devices": rows, "claims_problem": claims_problem}
 
 
 def alarms_of(row: dict[str, Any]) -> list[dict[str, str]]:
@@ -122,6 +119,17 @@ def alarms_of(row: dict[str, Any]) -> list[dict[str, str]]:
     told = ("lost", "not_answering", "unreadable") if row["problem"] else ()
     findings = () if row["parent"] else row["health"]["findings"]
     return [each for each in findings if each["severity"] != NOTE and each["code"] not in told]
+
+
+def _claims(machine: Inventory) -> tuple[dict[str, list[dict[str, Any]]], str | None]:
+    """The claims by UUID, and the reason if they cannot be read."""
+    try:
+        found = holders(machine)
+    except NotSupportedError:  # Nobody can claim on this system.
+        return {}, None
+    except GpuProbeError as error:
+        return {}, str(error)
+    return {uuid: [holder._asdict() for holder in each] for uuid, each in found.items()}, None
 
 
 def _identify(row: Row, machine: Inventory, details: _core._Details) -> None:

@@ -6,16 +6,16 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .. import _core
 from .._devices.deadline import Deadline
-from .._devices.device import Device, known_name, known_uuid, make_device
+from .._devices.device import Device, known_name, known_uuid
 from .._devices.inventory import Inventory, inventory
 from .._devices.selection import select
-from ..errors import LOST, GpuProbeError, is_lacking
+from ..errors import GpuProbeError, is_lacking
 
 if TYPE_CHECKING:
     from .._devices.lookup import Devices
@@ -74,9 +74,8 @@ class Roster:
 
     def _choose(self, deadline: Deadline) -> Inventory:
         machine = inventory(deadline)
-        asked_for = _allowing_lost(self._asked_for, machine)
         try:
-            devices = () if self._takes_all else select(asked_for, deadline).devices
+            devices = () if self._takes_all else select(self._asked_for, deadline).devices
         except GpuProbeError as error:
             if self._asked_for is not None or not machine.doubt():
                 raise
@@ -86,23 +85,6 @@ class Roster:
             self._takes_all, devices = True, ()
         self._wanted = {gpu: [] for gpu in devices}
         return machine
-
-
-def _allowing_lost(devices: Devices, machine: Inventory) -> Devices:
-    """A UUID that no GPU gives may be that of one which was lost before it could tell."""
-    if isinstance(devices, str):
-        devices = [devices]
-    has_lost = any(gpu.status in LOST and not gpu.is_identified for gpu in machine.listing.gpus)
-    if not (has_lost and isinstance(devices, Iterable)):
-        return devices
-    return [
-        make_device(each, "", None)
-        if isinstance(each, str)
-        and each.startswith(("GPU-", "MIG-"))
-        and not machine.matching(each)
-        else each
-        for each in devices
-    ]
 
 
 def _list_afresh(deadline: Deadline) -> Inventory:

@@ -12,14 +12,24 @@ from .._devices.lookup import device_count, devices, started_torch_device
 from ._simulation import Simulation
 from .nodes import NODES
 
+_CLAIM_OPTIONS = ("free", "share", "devices", "timeout")
+_PATIENCE_WITH_FAULTS = 5  # Seconds. On a busy machine, a sound GPU can be silent for a moment.
+
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "gpu_sim(node, **options): run the test on this gpuprobe.sim.Simulation"
     )
     config.addinivalue_line(
-        "markers", "claimed_gpu(free, share, devices, timeout): what the claimed_gpu fixture claims"
+        "markers",
+        "claimed_gpu(*, free, share, devices, timeout): what the claimed_gpu fixture claims",
     )
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """The marker alone claims a GPU. An autouse fixture would do so before the user's had run."""
+    if isinstance(item, pytest.Function) and item.get_closest_marker("claimed_gpu"):
+        item.fixturenames = [*item.fixturenames, "claimed_gpu"]
 
 
 @pytest.fixture(autouse=True)
@@ -65,10 +75,16 @@ def claimed_gpu(
 
     if "gpu_sim" in request.fixturenames:  # Whichever of the two the test names first.
         request.getfixturevalue("gpu_sim")
+    marker = request.node.get_closest_marker("claimed_gpu")
+    if marker and (marker.args or marker.kwargs.keys() - _CLAIM_OPTIONS):
+        raise TypeError(
+            f"The claimed_gpu marker takes only the keywords {', '.join(_CLAIM_OPTIONS)}, and "
+            "claims one GPU. For several, use `with gpuprobe.claim(2)` in the test."
+        )
     if not device_count():
         pytest.skip("needs a GPU")
-    marker = request.node.get_closest_marker("claimed_gpu")
-    wanted = Request(1, *marker.args, **marker.kwargs) if marker else Request(1)
+    wanted = Request(1, **marker.kwargs) if marker else Request(1)
+    wanted.patience_with_faults = _PATIENCE_WITH_FAULTS
     if hasattr(request.config, "workerinput"):
         # pytest-xdist's other workers keep their CUDA contexts between tests.
         wanted.family = os.getppid()
