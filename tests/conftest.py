@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 from collections import Counter
@@ -10,6 +11,9 @@ from gpuprobe import _core
 
 # Last, so that tools/ can be imported while gpuprobe stays the installed one.
 sys.path.append(str(ROOT))
+
+# Or each of a thousand children spends 0.1 s starting threads that no test uses.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 pytest_plugins = ["pytester"]
 

@@ -32,7 +32,7 @@ def test_it_installs_and_runs(built, source, tmp_path):
     run(
         *pip, "install", "--no-cache-dir", "--no-compile", requirement, env=UNOPTIMISED, timeout=800
     )
-    assert "H100 80GB HBM3 (simulated)" in run(gpuprobe, "sim", "--", python, "-c", EXAMPLE).stdout
+    assert run(gpuprobe, "sim", "--", python, "-c", EXAMPLE).stdout.startswith("605.5 W, ok\n")
 
 
 def test_what_they_hold(built):
