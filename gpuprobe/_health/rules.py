@@ -6,6 +6,8 @@ slow link at idle, or lifetime totals of replays and of throttle time.
 
 from __future__ import annotations
 
+from _operator import itemgetter  # Already loaded, unlike operator.
+
 from .results import FAILING, NOTE, WARNING, Finding
 
 TYPE_CHECKING = False
@@ -31,7 +33,7 @@ _RESET = "End its jobs, then reset it with `nvidia-smi -r` or reboot."
 
 
 class Rule:
-    """The parameters of `applies` name the metrics that it needs. `says` gets all the readings."""
+    """The parameters of `applies` name the metrics that it needs. The others get all readings."""
 
     def __init__(
         self,
@@ -40,10 +42,12 @@ class Rule:
         applies: Callable[..., object],
         says: Callable[[Values], str],
         action: str,
+        unless: Callable[[Values], bool] = lambda v: False,
     ) -> None:
         self.code, self.severity, self.action = code, severity, action
-        self.applies, self.says = applies, says
+        self.applies, self.says, self.unless = applies, says, unless
         self.needs = applies.__code__.co_varnames[: applies.__code__.co_argcount]
+        self.pick = itemgetter(*self.needs)
 
 
 def _clock(v: Values) -> str:
@@ -56,23 +60,19 @@ def _heat(v: Values) -> str:
     return f" The die is at {v['temperature']:.0f} °C." if "temperature" in v else ""
 
 
-def _is_at_power_limit(v: Values) -> bool:
-    is_capped = int(v.get("clock_reasons", 0)) & POWER_CAP
-    return bool(is_capped) and v.get("power", 0) >= 0.9 * v.get("power_limit", float("inf"))
-
-
-def _crawls(gpu_util: float, sm_clock: float, sm_clock_max: float, **others: float) -> bool:
+def _is_slowed_by_its_power_limit(v: Values) -> bool:
     # A healthy H100 drops to 57% of its top clock at its default power limit, so a lower limit
     # explains less than half. It does not explain less than a quarter.
-    least = 0.25 if _is_at_power_limit(others) else 0.5
-    return gpu_util >= _BUSY and sm_clock < least * sm_clock_max
+    is_capped = bool(int(v.get("clock_reasons", 0)) & POWER_CAP)
+    is_at_limit = v.get("power", 0) >= 0.9 * v.get("power_limit", float("inf"))
+    return is_capped and is_at_limit and v["sm_clock"] >= v["sm_clock_max"] / 4
 
 
 RULES = (
     Rule(
         "recovery_action",
         FAILING,
-        lambda recovery_action, **_: recovery_action,
+        lambda recovery_action: recovery_action,
         lambda v: (
             "The driver asks for "
             + _RECOVERIES.get(int(v["recovery_action"]), "a recovery")
@@ -83,42 +83,42 @@ RULES = (
     Rule(
         "remap_failed",
         FAILING,
-        lambda remap_failed, **_: remap_failed,
+        lambda remap_failed: remap_failed,
         lambda v: "A faulty row of memory could not be replaced.",
         "Take the GPU out of service, and ask its vendor about a replacement.",
     ),
     Rule(
         "remap_pending",
         FAILING,
-        lambda remap_pending, **_: remap_pending,
+        lambda remap_pending: remap_pending,
         lambda v: "A faulty row of memory waits to be replaced.",
         _RESET,
     ),
     Rule(
         "retirement_pending",
         FAILING,
-        lambda retirement_pending, **_: retirement_pending,
+        lambda retirement_pending: retirement_pending,
         lambda v: "A faulty page of memory waits to be retired.",
         _RESET,
     ),
     Rule(
         "ecc_uncorrected",
         FAILING,
-        lambda ecc_uncorrected, **_: ecc_uncorrected,
+        lambda ecc_uncorrected: ecc_uncorrected,
         lambda v: f"Uncorrected memory errors since the driver loaded: {v['ecc_uncorrected']:.0f}.",
         f"Distrust its recent results. {_RESET}",
     ),
     Rule(
         "thermal_slowdown",
         WARNING,
-        lambda clock_reasons, **_: int(clock_reasons) & HEAT,
+        lambda clock_reasons: int(clock_reasons) & HEAT,
         lambda v: f"Heat is holding the clocks down.{_heat(v)}{_clock(v)}",
         "Check the fans, the airflow and the inlet temperature.",
     ),
     Rule(
         "power_brake",
         WARNING,
-        lambda clock_reasons, **_: int(clock_reasons) & BRAKE,
+        lambda clock_reasons: int(clock_reasons) & BRAKE,
         lambda v: f"The power brake is holding the clocks down.{_clock(v)}",
         "Check the power supplies and the power cables.",
     ),
@@ -126,28 +126,29 @@ RULES = (
         "hardware_slowdown",
         WARNING,
         # Heat and the brake set this bit too, and have their own findings.
-        lambda clock_reasons, **_: int(clock_reasons) & (SLOWDOWN | HEAT | BRAKE) == SLOWDOWN,
+        lambda clock_reasons: int(clock_reasons) & (SLOWDOWN | HEAT | BRAKE) == SLOWDOWN,
         lambda v: f"A hardware slowdown is holding the clocks down.{_heat(v)}{_clock(v)}",
         "Check the cooling and the power supplies.",
     ),
     Rule(
         "low_clock",
         WARNING,
-        _crawls,
+        lambda gpu_util, sm_clock, sm_clock_max: gpu_util >= _BUSY and sm_clock < sm_clock_max / 2,
         lambda v: f"It is {v['gpu_util']:.0f}% busy at under half its speed.{_clock(v)}{_heat(v)}",
         "Check its cooling, and see `nvidia-smi -q -d PERFORMANCE,CLOCK` for locked clocks.",
+        unless=_is_slowed_by_its_power_limit,
     ),
     Rule(
         "power_capped",
         NOTE,
-        lambda clock_reasons, **_: int(clock_reasons) & POWER_CAP,
+        lambda clock_reasons: int(clock_reasons) & POWER_CAP,
         lambda v: f"The power limit is holding the clocks down.{_clock(v)}",
         "This is normal under load.",
     ),
     Rule(
         "power_limit_lowered",
         NOTE,
-        lambda power_limit, power_limit_default, **_: power_limit < power_limit_default,
+        lambda power_limit, power_limit_default: power_limit < power_limit_default,
         lambda v: (
             f"The power limit is {v['power_limit']:.0f} W, and its default "
             f"{v['power_limit_default']:.0f} W."
@@ -157,14 +158,14 @@ RULES = (
     Rule(
         "pcie_narrow",
         NOTE,
-        lambda pcie_width, pcie_width_max, **_: pcie_width < pcie_width_max,
+        lambda pcie_width, pcie_width_max: pcie_width < pcie_width_max,
         lambda v: f"The PCIe link has {v['pcie_width']:.0f} of {v['pcie_width_max']:.0f} lanes.",
         "Many slots have fewer. If this one should not, reseat the card.",
     ),
     Rule(
         "pcie_slow",
         NOTE,
-        lambda gpu_util, pcie_generation, pcie_generation_max, **_: (
+        lambda gpu_util, pcie_generation, pcie_generation_max: (
             gpu_util >= 50 and pcie_generation < pcie_generation_max
         ),
         lambda v: (
@@ -176,16 +177,14 @@ RULES = (
     Rule(
         "ecc_corrected",
         NOTE,
-        lambda ecc_corrected, **_: ecc_corrected,
+        lambda ecc_corrected: ecc_corrected,
         lambda v: f"Corrected memory errors since the driver loaded: {v['ecc_corrected']:.0f}.",
         "No data was lost. Watch whether the count rises quickly.",
     ),
     Rule(
         "rows_remapped",
         NOTE,
-        lambda remapped_corrected, remapped_uncorrected, **_: (
-            remapped_corrected + remapped_uncorrected
-        ),
+        lambda remapped_corrected, remapped_uncorrected: remapped_corrected + remapped_uncorrected,
         lambda v: (
             "Rows of memory that have been replaced by spares: "
             f"{v['remapped_corrected'] + v['remapped_uncorrected']:.0f}."
@@ -207,10 +206,14 @@ HEALTH_METRICS = (*_needs(FAILING, WARNING, NOTE), "temperature", "power")
 def judge(values: Values) -> list[Finding]:
     """The gravest first. A rule is passed over if it needs a value that is absent or NaN."""
     known = {name: value for name, value in values.items() if value == value}
-    return [
-        Finding(
-            code=rule.code, severity=rule.severity, message=rule.says(known), action=rule.action
-        )
-        for rule in RULES
-        if all(map(known.__contains__, rule.needs)) and rule.applies(**known)
-    ]
+    findings = []
+    for rule in RULES:
+        try:
+            needed = rule.pick(known)
+        except KeyError:
+            continue
+        applies = rule.applies(*needed) if type(needed) is tuple else rule.applies(needed)
+        if applies and not rule.unless(known):
+            verdict = {"code": rule.code, "severity": rule.severity}
+            findings.append(Finding(**verdict, message=rule.says(known), action=rule.action))
+    return findings

@@ -22,22 +22,21 @@ if TYPE_CHECKING:
     from .._devices.device import Device
 
 _XID = "Look for an Xid line in `dmesg`"
+_GRAVEST = (FAILING, WARNING, NOTE)
+_CHECKS_OF = {name: [rule.code for rule in RULES if name in rule.needs] for name in HEALTH_METRICS}
 
 
 def assess(device: Device, values: Sequence[float], statuses: Sequence[int]) -> Health:
     """Both are by HEALTH_METRICS, and of the parent if the device is a MIG slice."""
+    readings = dict(zip(HEALTH_METRICS, values, strict=True))
     failures = {name: s for name, s in zip(HEALTH_METRICS, statuses, strict=True) if s}
-    readings = {n: v for n, v in zip(HEALTH_METRICS, values, strict=True) if n not in failures}
-    findings = (*_of_failures(device, failures, bool(readings)), *judge(readings))
-    findings = tuple(
-        sorted(findings, key=lambda each: (FAILING, WARNING, NOTE).index(each.severity))
-    )
-    unchecked = {
-        rule.code: _excuse(device, name, failures[name])
-        for rule in (RULES if failures else ())
-        for name in rule.needs
-        if name in failures
-    }
+    unchecked, faults = {}, []
+    for name, failure in failures.items():
+        del readings[name]
+        unchecked |= dict.fromkeys(_CHECKS_OF[name], _excuse(device, name, failure))
+    if not readings or not all(map(is_lacking, failures.values())):
+        faults = _of_failures(device, failures, bool(readings))
+    findings = tuple(sorted(faults + judge(readings), key=lambda f: _GRAVEST.index(f.severity)))
     status = worst(finding.severity for finding in findings)
     return Health(
         device=device,
