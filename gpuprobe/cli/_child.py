@@ -38,8 +38,7 @@ def check_program(program: str) -> None:
 
 def run_command(
     command: Sequence[str],
-    on_start: Callable[[], None] = lambda: None,
-    on_pid: Callable[[int], None] = lambda pid: None,
+    on_start: Callable[[int], None] = lambda pid: None,
 ) -> int:
     """The command's exit status as a shell gives it: 128 + N after signal N."""
     child: subprocess.Popen[bytes] | None = None
@@ -60,8 +59,7 @@ def run_command(
     }
     try:
         child = _start(command)
-        on_pid(child.pid)
-        on_start()
+        on_start(child.pid)
         for number in early:
             _send(child, number)
         _forward_by_sender(child, before)

@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
                 else:
                     with stdout_to_stderr() if options.output == STANDARD_OUTPUT else nullcontext():
                         # Only a command that has started may cost an earlier recording.
-                        status = run_command(command, on_start=writer.start)
+                        status = run_command(command, on_start=lambda pid: writer.start())
 
     if recording.lost:
         say(f"{recording.lost} samples came faster than they could be written. Raise --interval.")

@@ -60,4 +60,4 @@ def run(options: argparse.Namespace) -> int:
         # Following, not exec: the claim must outlast a command that closes its descriptors, and
         # must not pass to a daemon that the command leaves behind.
         claim.pass_to_commands()
-        return run_command(options.command, on_pid=claim.name_holder)
+        return run_command(options.command, on_start=claim.name_holder)
