@@ -52,7 +52,7 @@ def work(log: Path, folder: Path) -> None:
         os.environ["GPUPROBE_INSIDE_CLAIMS"] = dice.choice(["", "1", "1"]) if count == 1 else ""
         with gpuprobe.claim(count, booked or None, share=bool(booked)) as gpus:
             note([gpu.uuid for gpu in gpus], booked)
-            time.sleep(dice.uniform(0, 0.03))
+            time.sleep(dice.uniform(0, 0.25 if booked else 0.03))  # Long enough to be shared.
             note()
             if dice.random() < 0.02:
                 os.kill(os.getpid(), signal.SIGKILL)

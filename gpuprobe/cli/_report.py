@@ -96,7 +96,7 @@ def gather(deadline: Deadline) -> dict[str, Any]:
     report = Report(machine, devices, (*METRICS, "power_limit"), reading, processes=True)
     check.readout.wait(reading.left())
     claims, claims_problem = _claims(machine)
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "cuda_ordinal": visible.index(row.device) if row.device in visible else None,
             **row.values,
@@ -111,7 +111,9 @@ def gather(deadline: Deadline) -> dict[str, Any]:
         }
         for row, health in zip(report.rows, check.collect(), strict=True)
     ]
-    return {**report.versions, "devices": rows, "claims_problem": claims_problem}
+    for row in rows if claims_problem else ():
+        row["errors"]["claims"] = claims_problem
+    return {**report.versions, "devices": rows}
 
 
 def alarms_of(row: dict[str, Any]) -> list[dict[str, str]]:

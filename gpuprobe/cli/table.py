@@ -92,8 +92,8 @@ def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[R
         for row in rows
         for finding in alarms_of(row)
     ]
-    if report["claims_problem"]:
-        notes.append(f"Claims are not shown. {report['claims_problem']}")
+    if problem := rows[0]["errors"].get("claims"):
+        notes.append(f"Claims are not shown. {problem}")
     if any(row["unified_memory"] for row in rows):
         notes.append("* The host's memory, which this GPU shares.")
     if view and view.translation.problem:
