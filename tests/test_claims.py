@@ -92,6 +92,7 @@ def test_what_can_never_be_had_fails_at_once(gpu_sim, options, kind, text):
 
 @pytest.mark.gpu_sim("mixed")
 def test_only_the_gpus_that_are_large_enough_count(gpu_sim):
+    gpuprobe.devices()  # Mixed cards need a child process, which can outlast an attempt's timeout.
     with pytest.raises(ValueError, match="never be met"):
         attempt(2, "20GiB")
 

@@ -185,7 +185,8 @@ class Summary:
     def errors(self) -> PerDevice[GpuProbeError | None]:
         """None, or why the device's results are partial. `.since` is seconds into the window."""
         closed = self._ended()
-        return PerDevice(closed.selection, map(_error, closed.results, self.devices))
+        pairs = zip(closed.results, self.devices, strict=True)
+        return PerDevice(closed.selection, (_error(*pair, closed.seconds) for pair in pairs))
 
     @property
     def throttled(self) -> PerDevice[float]:
@@ -252,12 +253,12 @@ class Summary:
         return PerDevice(closed.selection, values)
 
 
-def _error(results: _core._Results, gpu: Device) -> GpuProbeError | None:
+def _error(results: _core._Results, gpu: Device, seconds: float) -> GpuProbeError | None:
     if not results.status:
         return None
     cause = _core.make_error(results.status, "take a sample", gpu)
-    is_dated = results.since == results.since
-    when = f" from {results.since:.1f} s into the window" if is_dated else ""
+    since = min(results.since, seconds)  # The core's window begins first, and ends last.
+    when = f" from {since:.1f} s into the window" if since == since else ""
     error = type(cause)(f"The results are partial{when}. {cause}", cause.code)
-    error.since = results.since
+    error.since = since
     return error
