@@ -30,7 +30,8 @@ def assess(device: Device, values: Sequence[float], statuses: Sequence[int]) -> 
     """Both are by HEALTH_METRICS, and of the parent if the device is a MIG slice."""
     readings = dict(zip(HEALTH_METRICS, values, strict=True))
     failures = {name: s for name, s in zip(HEALTH_METRICS, statuses, strict=True) if s}
-    unchecked, faults = {}, []
+    unchecked: dict[str, str] = {}
+    faults = []
     for name, failure in failures.items():
         del readings[name]
         unchecked |= dict.fromkeys(_CHECKS_OF[name], _excuse(device, name, failure))
