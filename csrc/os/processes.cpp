@@ -6,6 +6,7 @@
 #include <unistd.h>
 #endif
 
+#include <algorithm>
 #include <cstdio>
 #include <string>
 
@@ -45,18 +46,23 @@ bool is_in_host_pid_namespace() { return link_target("/proc/self/ns/pid") == "pi
 
 bool can_see_parents() { return link_target("/proc/self") == std::to_string(getpid()); }
 
-bool is_descendant(unsigned id) {
-  // Bounded, since ids that are reused during the walk could form a loop.
-  for (int depth = 0; id != 0 && depth < 1000; ++depth) {
-    id = parent_of(id);
-    if (id == static_cast<unsigned>(getpid())) return true;
-  }
-  return false;
+std::vector<unsigned> lineage(unsigned id) {
+  // Ids that are reused during the walk could form a loop.
+  constexpr std::size_t kDeepest = 1000;
+  std::vector<unsigned> ids{id};
+  if (!can_see_parents()) return ids;
+  while (ids.size() < kDeepest && (id = parent_of(id)) != 0) ids.push_back(id);
+  return ids;
 }
 #else
 bool is_in_host_pid_namespace() { return true; }
 bool can_see_parents() { return false; }
-bool is_descendant(unsigned) { return false; }
+std::vector<unsigned> lineage(unsigned id) { return {id}; }
 #endif
+
+bool is_descendant(unsigned id) {
+  const std::vector<unsigned> ids = lineage(id);
+  return std::find(ids.begin() + 1, ids.end(), static_cast<unsigned>(getpid())) != ids.end();
+}
 
 }  // namespace gpuprobe::os

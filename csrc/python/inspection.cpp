@@ -59,6 +59,7 @@ void register_inspection(py::module_& module) {
         return outcome(status, version);
       });
 
+  module.def("lineage", os::lineage);
   module.def("is_of_this_family",
              [](unsigned pid) { return os::is_this_process(pid) || os::is_descendant(pid); });
 

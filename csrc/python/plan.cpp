@@ -32,6 +32,25 @@ py::object fill(const py::buffer& array, const engine::Plan& plan,
   return statuses.empty() ? py::none() : record("statuses"_a = statuses, "unified"_a = unified);
 }
 
+// By device, for callers that have no use for an array and must not wait for NumPy's import.
+py::list by_device(const engine::Plan& plan, const std::vector<nvml::Reading>& readings) {
+  const std::size_t width = plan.metrics().size();
+  py::list answers;
+  for (std::size_t first = 0; first < readings.size(); first += width) {
+    std::vector<double> values(width);
+    std::vector<nvml::Status> statuses(width);
+    bool is_unified = false;
+    for (std::size_t i = 0; i < width; ++i) {
+      values[i] = readings[first + i].value;
+      statuses[i] = readings[first + i].status;
+      is_unified = is_unified || readings[first + i].is_hosts;
+    }
+    answers.append(
+        record("values"_a = values, "statuses"_a = statuses, "is_unified"_a = is_unified));
+  }
+  return answers;
+}
+
 py::object read_table(const SharedPlan& self, const py::tuple& devices, const py::buffer& table) {
   std::vector<engine::Device*> natives;
   natives.reserve(devices.size());
@@ -57,9 +76,14 @@ void register_plan(py::module_& module) {
   define_class<Bell>(module, "Bell").def(py::init<std::intptr_t>());
 
   define_batch<engine::Readout>(module, "Readout")
-      .def("collect", [](const PostedReadout& self, const py::buffer& table) {
+      .def("collect",
+           [](const PostedReadout& self, const py::buffer& table) {
+             self->withdraw();
+             return fill(table, self->plan(), self->collect());
+           })
+      .def("answers", [](const PostedReadout& self) {
         self->withdraw();
-        return fill(table, self->plan(), self->collect());
+        return by_device(self->plan(), self->collect());
       });
 
   define_class<SharedPlan>(module, "Plan")

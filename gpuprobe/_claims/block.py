@@ -8,10 +8,9 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
-from .. import _core
 from .._devices.device import Device
 from .._devices.inventory import as_cuda_has_it
-from .._sampling.steps import run
+from .._sampling.steps import run_and_tidy
 from .ledger import INSIDE_VARIABLE, Ledger
 from .request import Request
 from .search import Search
@@ -84,12 +83,12 @@ class Claim(_Claim):
 
     def __enter__(self) -> list[Device]:
         with self._taking(may_block=True) as steps:
-            self._gpus = _run(steps)
+            self._gpus = run_and_tidy(steps)
         return list(self._gpus)
 
     def __exit__(self, *exception: object) -> None:
         with self._leaving() as steps:
-            _run(steps)
+            run_and_tidy(steps)
 
 
 class AsyncClaim(_Claim):
@@ -103,13 +102,6 @@ class AsyncClaim(_Claim):
     async def __aexit__(self, *exception: object) -> None:
         with self._leaving() as steps:
             await _run_on_loop(steps)
-
-
-def _run(steps: Steps[T]) -> T:
-    try:
-        return run(steps)
-    finally:
-        _core.dismiss_idle_threads()  # Python warns of a fork beside a thread.
 
 
 async def _run_on_loop(steps: Steps[T]) -> T:

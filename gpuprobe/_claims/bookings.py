@@ -15,7 +15,7 @@ from .. import _core
 from .gauge import Condition
 from .ledger import Hold
 from .notices import LARGEST
-from .pids import is_our_namespace, lineage
+from .pids import is_our_namespace
 
 
 def room(condition: Condition, bookings: Sequence[Hold], knows_pids: bool) -> int:
@@ -44,7 +44,7 @@ def own_baseline(condition: Condition, knows_pids: bool) -> int:
     if not (knows_pids and condition.lists):
         return LARGEST
     sizes = [
-        [process.used_memory for process in listed if os.getpid() in lineage(process.pid)]
+        [process.used_memory for process in listed if os.getpid() in _core.lineage(process.pid)]
         for listed in condition.lists
     ]
     return max(LARGEST if None in each else sum(filter(None, each)) for each in sizes)
@@ -63,6 +63,6 @@ def _by_booker(processes: list[_core._NamedProcess], bookers: Collection[int]) -
     """Each process counts for itself, or else for its nearest ancestor that has booked."""
     usage: Counter[int] = Counter()
     for process in processes:
-        if booker := next((pid for pid in lineage(process.pid) if pid in bookers), None):
+        if booker := next((pid for pid in _core.lineage(process.pid) if pid in bookers), None):
             usage[booker] += process.used_memory or 0
     return usage

@@ -74,44 +74,40 @@ class Gauge:
                 self._unanswered[gpu] = _core.Inspection((gpu,), (), facts=False, processes=True)
 
     def _measuring(self, found: dict[Device, Condition]) -> Steps[None]:
-        answers = yield from self._asking(_MEMORY, {gpu: gpu for gpu in found})
-        for gpu, (values, statuses, is_unified) in answers.items():
-            condition = found[gpu]
+        by_gpu = yield from self._asking(_MEMORY, {gpu: gpu for gpu in found})
+        for gpu, answers in by_gpu.items():
+            condition, statuses = found[gpu], answers.statuses
             if fault := next((each for each in statuses if each and not _is_withheld(each)), 0):
                 condition.fault = str(_core.make_error(fault, "read the memory", gpu))
             elif not any(statuses):
-                condition.free, condition.used, total = map(int, values)
+                condition.free, condition.used, total = map(int, answers.values)
                 condition.capacity = min(total, condition.free + condition.used)
-                condition.is_unified = is_unified
+                condition.is_unified = answers.is_unified
 
     def _checking(self, found: dict[Device, Condition]) -> Steps[None]:
         """Only the rules that can fail a GPU, which cost a real driver microseconds."""
-        answers = yield from self._asking(FAILING_METRICS, {g: g.parent or g for g in found})
-        for gpu, (values, statuses, _) in answers.items():
-            findings = judge(dict(zip(FAILING_METRICS, values, strict=True)))
-            if fault := next((each for each in statuses if each in _OUT_OF_SERVICE), 0):
+        by_gpu = yield from self._asking(FAILING_METRICS, {g: g.parent or g for g in found})
+        for gpu, answers in by_gpu.items():
+            findings = judge(dict(zip(FAILING_METRICS, answers.values, strict=True)))
+            if fault := next((each for each in answers.statuses if each in _OUT_OF_SERVICE), 0):
                 found[gpu].fault = str(_core.make_error(fault, "check the health", gpu))
             elif failing := [each.message for each in findings if each.severity == FAILING]:
                 found[gpu].fault = f"it is failing. {' '.join(failing)}"
 
     def _asking(
         self, metrics: tuple[str, ...], subjects: dict[Device, Device]
-    ) -> Steps[dict[Device, tuple[list[float], list[int], bool]]]:
-        """For each device: its subject's values and statuses, and whether its memory is unified."""
+    ) -> Steps[dict[Device, _core._Answers]]:
+        """For each device, what its subject answered."""
         if not subjects:
             return {}
-        plan, width = plan_for(metrics)[1], len(subjects)
+        plan = plan_for(metrics)[1]
         readout = plan.post(tuple(subjects.values()))
         yield readout, self._patience
-        table = memoryview(bytearray(8 * len(metrics) * width)).cast("d")
-        notes, answers = readout.collect(table), {}
-        for column, (gpu, subject) in enumerate(subjects.items()):
-            statuses = notes.statuses[column::width] if notes else []
-            is_unified = bool(notes and column in notes.unified)
-            answers[gpu] = [*map(float, table[column::width])], statuses, is_unified
-            if SILENT in statuses:
-                self._unanswered[gpu] = plan.post((subject,))
-        return answers
+        by_gpu = dict(zip(subjects, readout.answers(), strict=True))
+        for gpu, answers in by_gpu.items():
+            if SILENT in answers.statuses:
+                self._unanswered[gpu] = plan.post((subjects[gpu],))
+        return by_gpu
 
 
 def _sound(found: dict[Device, Condition]) -> dict[Device, Condition]:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 
 from .._devices.processes import is_on_host
 
-_FIRST_DRIVER_WITH_NAMESPACES = 565
-_DEEPEST_TREE = 100
+_FIRST_DRIVER_WITH_NAMESPACES = 565  # As in csrc/nvml/sources/ownership.cpp.
 
 
 def pid_namespace() -> int:
@@ -28,24 +26,11 @@ def driver_gives_our_pids(driver_major: int) -> bool:
     return is_on_host() or driver_major >= _FIRST_DRIVER_WITH_NAMESPACES
 
 
-def lineage(pid: int) -> Iterator[int]:
-    """The process, its parent, and so on, as far as /proc tells."""
-    for _ in range(_DEEPEST_TREE):
-        yield pid
-        fields = _read(pid, "stat").rpartition(")")[2].split()
-        if len(fields) < 2 or not (pid := int(fields[1])):
-            return
-
-
 def program_name(pid: int) -> str | None:
-    return _read(pid, "comm").removesuffix("\n") or None
-
-
-def _read(pid: int, name: str) -> str:
     try:
         if os.readlink("/proc/self") != str(os.getpid()):  # This /proc is another namespace's.
-            return ""
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return file.read().decode(errors="replace")
+            return None
+        with open(f"/proc/{pid}/comm", "rb") as file:
+            return file.read().decode(errors="replace").removesuffix("\n") or None
     except OSError:
-        return ""
+        return None

@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 from .._devices.deadline import ENDLESS
+from .._devices.lookup import reusable
 from .._quantities import check_seconds, format_size, parse_size
 
 if TYPE_CHECKING:
@@ -33,8 +34,7 @@ class Request:
         if share and not self.free:
             raise ValueError('A shared claim books memory. Say how much is to be free: "20GiB".')
         self.booked = self.free if share and self.free else 0
-        # They may be looked for more than once.
-        self.devices = list(devices) if hasattr(devices, "__next__") else devices  # type: ignore[arg-type]
+        self.devices = reusable(devices)
         self.timeout = ENDLESS if timeout is None else check_seconds("timeout", timeout)
         # A process whose descendants, like the claimant itself, do not make a GPU busy.
         self.family: int | None = None

@@ -8,8 +8,9 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
+from .. import _core
 from .ledger import Hold, Ledger, read_holds
-from .pids import is_our_namespace, lineage
+from .pids import is_our_namespace
 from .places import Place
 
 
@@ -20,7 +21,7 @@ def held_up_by_us(ledger: Ledger, machine: Collection[Place]) -> dict[str, int]:
     rows = {row for place in machine for row in place.rows}
     holds = [(row, hold) for row in rows for hold in read_holds(ledger.board, [row])]
     since = {row: 0 for row, hold in holds if hold.token in ledger.enclosing}
-    family = {*lineage(os.getpid())}
+    family = {*_core.lineage(os.getpid())}
     kin = [(row, hold) for row, hold in holds if _is_of(family, hold)]
     if not (since or kin):
         return {}

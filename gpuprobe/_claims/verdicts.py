@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import _core
-from .._devices.processes import is_on_host, process_name
+from .._devices.processes import is_mps_server, is_on_host, label, largest_first
 from .._quantities import format_size
 from .bookings import room, room_once_ended
 from .gauge import Condition
 from .ledger import Hold
-from .pids import lineage
 from .request import Request
 
 # An idle GPU shows less than this as used, even where that includes the driver's own.
@@ -55,7 +54,7 @@ def _who_computes(request: Request, condition: Condition, knows_pids: bool) -> s
     strangers = [
         process
         for process in processes
-        if _computes(process) and not (knows_pids and request.is_ours([*lineage(process.pid)]))
+        if _computes(process) and not (knows_pids and request.is_ours(_core.lineage(process.pid)))
     ]
     if strangers:
         return f"in use by {_name_processes(strangers)}"
@@ -71,14 +70,12 @@ def _who_computes(request: Request, condition: Condition, knows_pids: bool) -> s
 
 def _computes(process: _core._NamedProcess) -> bool:
     """A display server does not, nor does the MPS server, whose clients are listed themselves."""
-    is_mps_server = "nvidia-cuda-mps" in (process.command or "")
-    return not (is_mps_server or process.is_graphics_only)
+    return not (is_mps_server(process) or process.is_graphics_only)
 
 
 def _name_processes(processes: list[_core._NamedProcess]) -> str:
     names = []
-    for process in sorted(processes, key=lambda process: -(process.used_memory or 0)):
-        name, used = process_name(process.pid, process.command), process.used_memory
-        size = "" if used is None else f" with {format_size(used)}"
-        names.append(f"pid {process.pid}{f' ({name!r})' if name else ''}{size}")
+    for process in largest_first(processes):
+        used = process.used_memory
+        names.append(label(process) + ("" if used is None else f" with {format_size(used)}"))
     return name_some(names)

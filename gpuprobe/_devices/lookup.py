@@ -104,6 +104,11 @@ def choose_devices(which: Devices, deadline: Deadline | None = None) -> tuple[De
     return tuple([find_device(each, deadline) for each in which])  # type: ignore[union-attr]
 
 
+def reusable(which: Devices) -> Devices:
+    """For a caller that may look for them more than once, which would exhaust an iterator."""
+    return list(which) if hasattr(which, "__next__") else which  # type: ignore[arg-type]
+
+
 def started_torch_device() -> int | None:
     """torch's current CUDA ordinal, if torch has started CUDA. Asking never starts it."""
     cuda = sys.modules.get("torch.cuda")

@@ -1,6 +1,10 @@
 """Names for the processes on a GPU."""
 
+from __future__ import annotations
+
 import os
+
+from .. import _core
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel fixes this number.
 
@@ -18,6 +22,20 @@ def process_name(pid: int, command: str | None) -> str | None:
     if not (_link("/proc/self/ns/pid") in (_HOST_PID_NAMESPACE, "") or _has_gpu_open(pid)):
         return None
     return os.path.basename(command.partition(" ")[0]) if command else None
+
+
+def label(process: _core._NamedProcess) -> str:
+    """Such as `pid 7 ('python')`."""
+    name = process_name(process.pid, process.command)
+    return f"pid {process.pid} ({name!r})" if name else f"pid {process.pid}"
+
+
+def largest_first(processes: list[_core._NamedProcess]) -> list[_core._NamedProcess]:
+    return sorted(processes, key=lambda process: -(process.used_memory or 0))
+
+
+def is_mps_server(process: _core._NamedProcess) -> bool:
+    return "nvidia-cuda-mps" in (process.command or "")
 
 
 def _has_gpu_open(pid: int) -> bool:

@@ -139,13 +139,13 @@ def _models(machine: Inventory, deadline: Deadline) -> tuple[frozenset[object], 
                 readout.wait(min(left, until - time.monotonic())) or time.monotonic() >= until
             )
         )
-        table = memoryview(bytearray(8 * len(_MODEL) * len(entries))).cast("d")
-        notes, deadline.comparison = readout.collect(table), None
+        by_gpu, deadline.comparison = readout.answers(), None
         deadline.tidy()
         found: list[set[object]] = [set() for _ in _MODEL]
-        for cell, status in enumerate(notes.statuses if notes else [0] * len(table)):
-            if not (is_lacking(status) or status in (*LOST, NO_PERMISSION, SILENT)):
-                found[cell // len(entries)].add(-cell - 1 if status else table[cell])
+        for gpu in by_gpu:
+            for seen, value, status in zip(found, gpu.values, gpu.statuses, strict=True):
+                if not (is_lacking(status) or status in (*LOST, NO_PERMISSION, SILENT)):
+                    seen.add(-len(seen) - 1 if status else value)  # No reading is negative.
         machine.models = tuple(map(frozenset, found))
     return machine.models
 

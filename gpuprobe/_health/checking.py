@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._catalog import plan_for
 from .._devices.deadline import Deadline
+from .._devices.lookup import reusable
 from .._devices.selection import select
 from .._quantities import check_seconds
 from .._sampling.steps import finding, run
@@ -35,8 +36,7 @@ def health(devices: Devices = None, timeout: float | None = 5) -> HealthReport:
 
 
 def checking_health(devices: Devices, deadline: Deadline) -> Steps[HealthReport]:
-    if hasattr(devices, "__next__"):  # They may be looked for more than once.
-        devices = list(devices)  # type: ignore[arg-type]
+    devices = reusable(devices)
     selection = yield from finding(lambda: select(devices, deadline))
     check = Check(selection.devices)
     yield check.readout, deadline.left()
@@ -56,12 +56,6 @@ class Check:
         self.readout = plan_for(HEALTH_METRICS)[1].post(self._wholes)
 
     def collect(self) -> list[Health]:
-        width = len(self._wholes)
-        table = memoryview(bytearray(8 * width * len(HEALTH_METRICS))).cast("d")
-        notes = self.readout.collect(table)
-        values, statuses = table.tolist(), notes.statuses if notes else [0] * len(table)
-        columns = (self._wholes.index(device.parent or device) for device in self._devices)
-        return [
-            assess(device, values[column::width], statuses[column::width])
-            for device, column in zip(self._devices, columns, strict=True)
-        ]
+        by_gpu = dict(zip(self._wholes, self.readout.answers(), strict=True))
+        own = ((device, by_gpu[device.parent or device]) for device in self._devices)
+        return [assess(device, answers.values, answers.statuses) for device, answers in own]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from .. import _core
-from .._devices.processes import process_name
+from .._devices.processes import label
 from .._devices.selection import Selection, numbering_now
 from .._sampling.sampler import Sampler
 from .._sampling.window import Window
@@ -123,8 +123,7 @@ def _strangers(gpu: _core.Device, seconds: float) -> tuple[str, ...]:
     inspection = _core.Inspection((gpu,), (), facts=False, processes=True)
     inspection.wait(seconds)
     return tuple(
-        f"pid {each.pid}"
-        + (f" ({name!r})" if (name := process_name(each.pid, each.command)) else "")
+        label(each)
         for each in inspection.details(0).processes.value
         if not (each.is_graphics_only or _core.is_of_this_family(each.pid))
     )

@@ -6,7 +6,7 @@ import sys
 import time
 
 from .._catalog import CATALOG, choose_metrics
-from .._devices.lookup import started_torch_device
+from .._devices.lookup import reusable, started_torch_device
 from .._devices.selection import Selection, select
 from ..errors import GpuProbeError
 from .sampler import Sampler
@@ -169,9 +169,7 @@ def measure(
             raise ValueError("The sampler has its own interval. Leave out one of the two.")
         if more and (absent := [name for name in more if name not in sampler.metrics]):
             raise ValueError(f"The sampler does not read {absent[0]}. Add it to its metrics.")
-    if hasattr(devices, "__next__"):  # A decorator needs them at every call.
-        devices = list(devices)  # type: ignore[arg-type]
-    return Measurement(devices, interval, sampler, synchronize, more, bool(health))
+    return Measurement(reusable(devices), interval, sampler, synchronize, more, bool(health))
 
 
 def _open_health_window(selection: Selection) -> HealthWindow:

@@ -7,7 +7,7 @@ from _collections_abc import Mapping  # Already loaded, unlike collections.abc.
 from .. import _core
 from .._catalog import METRICS, plan_for
 from .._devices.deadline import Deadline
-from .._devices.lookup import choose_devices
+from .._devices.lookup import choose_devices, reusable
 from .._devices.selection import Selection, numbering_now
 from .steps import finding, run
 
@@ -114,8 +114,7 @@ def taking_snapshot(
     metrics: Iterable[str] | str | None, devices: Devices, deadline: Deadline
 ) -> Steps[Snapshot]:
     names, plan = plan_for(METRICS if metrics is None else metrics)
-    if hasattr(devices, "__next__"):  # They may be looked for more than once.
-        devices = list(devices)  # type: ignore[arg-type]
+    devices = reusable(devices)
     chosen = yield from finding(lambda: choose_devices(devices, deadline))
     readout = plan.post(chosen)
     # After posting, so that the first call's import of NumPy takes nothing from the driver's time.

@@ -39,6 +39,14 @@ def run(steps: Steps[T]) -> T:
         return result
 
 
+def run_and_tidy(steps: Steps[T]) -> T:
+    """For a wait before a job, which may fork: Python warns of a fork beside a thread."""
+    try:
+        return run(steps)
+    finally:
+        _core.dismiss_idle_threads()
+
+
 def finding(find: Callable[[], T]) -> Steps[T]:
     """Listing the GPUs is rare, so a caller that may not block simply asks again."""
     while True:
@@ -53,9 +61,8 @@ def reading(gpu: Device, metrics: tuple[str, ...], seconds: float) -> Steps[list
     """The values, or the first one's error."""
     readout = plan_for(metrics)[1].post((gpu,))
     yield readout, seconds
-    values = memoryview(bytearray(8 * len(metrics))).cast("d")
-    notes = readout.collect(values)
-    for name, status in zip(metrics, notes.statuses if notes else (), strict=False):
+    [answers] = readout.answers()
+    for name, status in zip(metrics, answers.statuses, strict=True):
         if status:
             raise _core.make_error(status, f"read {name}", gpu)
-    return list(values)
+    return answers.values

@@ -10,7 +10,7 @@ from .._devices.deadline import ENDLESS, Deadline
 from .._devices.lookup import find_device
 from .._quantities import check_seconds, format_size, parse_size
 from ..errors import DriverTimeoutError, WaitTimeoutError
-from .steps import finding, reading, run
+from .steps import finding, reading, run_and_tidy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,10 +40,8 @@ def wait_for_memory(
     Returns the bytes that are free. After `timeout` seconds it raises a TimeoutError that names the
     processes on the device. It reserves nothing: another process may take the memory first.
     """
-    try:
-        return run(waiting_for_memory(device, free, timeout, stable_for, interval, may_block=True))
-    finally:
-        _core.dismiss_idle_threads()  # Python warns of a fork beside a thread.
+    steps = waiting_for_memory(device, free, timeout, stable_for, interval, may_block=True)
+    return run_and_tidy(steps)
 
 
 def waiting_for_memory(
@@ -110,7 +108,7 @@ def _check_possible(gpu: Device, wanted: int, most: float) -> None:
 
 
 def _holders(gpu: Device) -> Steps[str]:
-    from .._devices.processes import process_name
+    from .._devices.processes import label, largest_first
 
     inspection = _core.Inspection((gpu,), (), facts=False, processes=True)
     yield inspection, _LAST_WORD
@@ -119,11 +117,10 @@ def _holders(gpu: Device) -> Steps[str]:
         return f". {_core.make_error(listed.status, 'list the processes', gpu)}"
     if not listed.value:
         return ", and the driver lists no process: the holder may be in another container."
-    processes = sorted(listed.value, key=lambda process: -(process.used_memory or 0))
+    processes = largest_first(listed.value)
     text = ". These hold memory:"
     for process in processes[:_MOST_HOLDERS]:
-        name, used = process_name(process.pid, process.command), process.used_memory
-        size = "size unknown" if used is None else format_size(used)
-        text += f"\n  pid {process.pid}{f' ({name!r})' if name else ''}: {size}"
+        used = process.used_memory
+        text += f"\n  {label(process)}: {'size unknown' if used is None else format_size(used)}"
     others = len(processes) - _MOST_HOLDERS
     return text + (f"\n  and {others} more" if others > 0 else "")

@@ -126,13 +126,15 @@ def more_metrics(options: argparse.Namespace, usual: Collection[str]) -> tuple[s
     return tuple(name for name in choose_metrics(names) if name not in usual) if names else ()
 
 
-def add_devices_option(parser: argparse.ArgumentParser, default: str = "the visible ones") -> None:
+def add_devices_option(
+    parser: argparse.ArgumentParser, default: str = "the visible ones", whose: str = ""
+) -> None:
     parser.add_argument(
         "-d",
         "--devices",
         type=lambda text: [device_name(part.strip()) for part in text.split(",")],
         metavar="LIST",
-        help=f"CUDA ordinals or UUIDs, with commas; default: {default}",
+        help=f"CUDA ordinals or UUIDs{whose}, with commas; default: {default}",
     )
 
 

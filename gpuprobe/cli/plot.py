@@ -13,7 +13,7 @@ import numpy as np
 from .. import CATALOG
 from .._optional import require
 from ..errors import GpuProbeError
-from ._options import Commands, device_name
+from ._options import Commands, add_devices_option
 from ._output import check_output, replacing
 from ._reading import Series, read_recording
 from ._recording import COLUMNS, METRICS, TIME
@@ -47,13 +47,7 @@ def add_parser(commands: Commands) -> None:
         help=".png, .svg or .pdf; default: FILE as .png",
     )
     parser.add_argument("-f", "--force", action="store_true", help="overwrite the image")
-    parser.add_argument(
-        "-d",
-        "--devices",
-        type=lambda text: [device_name(part.strip()) for part in text.split(",")],
-        metavar="LIST",
-        help="CUDA ordinals or UUIDs as in the file, with commas; default: all of them",
-    )
+    add_devices_option(parser, default="all of them", whose=" as in the file")
     parser.set_defaults(run=run)
 
 

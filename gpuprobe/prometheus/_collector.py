@@ -6,6 +6,7 @@ import weakref
 from typing import TYPE_CHECKING
 
 from .._devices.deadline import Deadline
+from .._devices.lookup import reusable
 from .._optional import require
 from ._monitor import Monitor, Scrape
 from ._series import ALL, Series
@@ -25,10 +26,8 @@ class Collector:
 
     def __init__(self, devices: Devices = None, *, timeout: float = 10) -> None:
         self._core = require("prometheus_client.core", "Exporting to Prometheus")
-        if hasattr(devices, "__next__"):  # They may be looked for more than once.
-            devices = list(devices)  # type: ignore[arg-type]
-        self._devices, self._is_closed = devices, False
-        self._monitor = Monitor(devices)
+        self._devices, self._is_closed = reusable(devices), False
+        self._monitor = Monitor(self._devices)
         self._monitor.prepare(Deadline(timeout))
         self._run(self._monitor)
 
