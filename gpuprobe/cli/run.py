@@ -49,6 +49,8 @@ def run(options: argparse.Namespace) -> int:
     warn_of_bare_size(options.free)
     check_program(options.command[0])
 
+    from ..distributed._placing import mark_list_as_own  # Other commands need none of it.
+
     claim = Claim(request, on_wait=say)
     with ExitStack() as stack:
         try:
@@ -57,6 +59,7 @@ def run(options: argparse.Namespace) -> int:
             say(str(error))
             return 124  # As timeout(1) does.
         os.environ.update(claim.environ)
+        mark_list_as_own()
         # Following, not exec: the claim must outlast a command that closes its descriptors, and
         # must not pass to a daemon that the command leaves behind.
         claim.pass_to_commands()

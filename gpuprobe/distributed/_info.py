@@ -11,11 +11,14 @@ from .. import Device, DeviceNotFoundError, GpuProbeError, device_count, devices
 from .._devices.device import known_name, known_uuid
 from .._devices.lookup import started_torch_device
 from .._optional import require
+from .._sampling.steps import reading, run_and_tidy
 from ._gathering import from_every_rank, process_groups
 from ._isolate import ISOLATED
 from ._launch import host_name, read_launch
 from ._vendor import is_torch_for_amd
 
+_MEMORY = ("total", "used", "free")
+_TIMEOUT = 5  # Seconds.
 _ALLOCATOR = {
     "memory_allocated_mb": "memory_allocated",
     "memory_reserved_mb": "memory_reserved",
@@ -61,8 +64,9 @@ def get_gpu_info(model: Any = None) -> dict[str, Any]:
     index = memory = None
     try:
         if gpu:
-            index, reading = gpu.nvml_index, gpu.memory()
-            memory = {"total": reading.total, "used": reading.used, "free": reading.free}
+            metrics = tuple(f"memory_{name}" for name in _MEMORY)
+            values = run_and_tidy(reading(gpu, metrics, _TIMEOUT))
+            index, memory = gpu.nvml_index, dict(zip(_MEMORY, map(int, values), strict=True))
     except GpuProbeError as failure:
         error = str(failure)
 

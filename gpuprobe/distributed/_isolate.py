@@ -6,20 +6,18 @@ import hashlib
 import json
 import logging
 import os
-from dataclasses import replace
 
 from .. import _core
 from .._devices.lookup import started_torch_device
 from .._quantities import check_seconds
 from ..errors import GpuProbeError
-from . import _slurm
-from ._launch import Launch, host_name, read_launch
-from ._launchers import SLURM
+from ._launch import ALONE, host_name, read_launch
 from ._meeting import Attendance, check_count
+from ._placing import mark_list_as_own, place_by_launcher
 from ._shares import Pool, read_pool, share_of
 from ._store import StoreLike, open_room
 from ._variables import hide_local_rank
-from ._vendor import warn_of_amd_gpus
+from ._vendor import check_list_counts
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 ISOLATED = "GPU_DEVICES_ISOLATED"
@@ -56,18 +54,20 @@ def isolate_cuda_device(
         )
     launch = read_launch()
     worker = str(given if meets else launch)
+    # Trainers take any LOCAL_RANK to mean that a launcher has started them.
+    virtual_local_rank = virtual_local_rank and (meets or launch.launcher != ALONE)
 
     receipt = _read_receipt()
     current = os.environ.get(_VISIBLE)
     if worker in (receipt.get("worker"), receipt.get("launch")):
-        if virtual_local_rank:
+        if virtual_local_rank and receipt.get("is_own", True):
             hide_local_rank()
         return current.split(",") if current else []
     is_settled = receipt.get("pid") == os.getpid()
 
     sharing = os.environ.get("REAL_MODE") == "LOCAL" if allow_sharing is None else allow_sharing
     pool = read_pool(timeout)
-    warn_of_amd_gpus(has_list=bool(pool.entries))
+    does_list_count = check_list_counts(bool(pool.entries), has_driver=bool(pool.gpus))
     if pool.entries and not is_settled and _has_cuda_started():
         raise GpuProbeError(
             "CUDA has started in this process, and will not read CUDA_VISIBLE_DEVICES again. Call "
@@ -76,12 +76,10 @@ def isolate_cuda_device(
     if meets:
         names = (str(worker_type), str(experiment_name), str(trial_name))
         position, workers = _place_by_meeting(pool, names, rank, world_size, store, timeout)
-    elif is_settled or len(pool.entries) <= 1:
+    elif is_settled:
         position, workers = 0, 1
     else:
-        # After a parent's isolation, the list is already the outer task's own.
-        innermost = replace(launch, outer=None) if receipt else launch
-        position, workers = _place_by_launcher(len(pool.entries), innermost, sharing)
+        position, workers = place_by_launcher(len(pool.entries), launch, sharing, bool(receipt))
     if not pool.entries:
         return []
 
@@ -89,17 +87,21 @@ def isolate_cuda_device(
     if not is_settled:
         share = share_of(pool.entries, position, workers, sharing)[: 1 if first_only else None]
         os.environ[_VISIBLE] = ",".join(share)
+        mark_list_as_own()
         pool.warn_of_hidden(share)
+    # Where the worker keeps a list that others have too, only its local rank tells them apart.
+    is_own = does_list_count and (not is_settled or len(share) == 1)
     os.environ[ISOLATED] = "1"
     os.environ[_RECEIPT] = json.dumps(
         {
             "worker": worker,
             "launch": str(launch),
             "pid": os.getpid(),
+            "is_own": is_own,
             "share": os.environ.get(_VISIBLE),
         }
     )
-    if virtual_local_rank:
+    if virtual_local_rank and is_own:
         hide_local_rank()
     logging.getLogger("gpuprobe").info("Isolated to %s=%s", _VISIBLE, ",".join(share))
     return share
@@ -118,27 +120,6 @@ def _read_receipt() -> dict[str, object]:
 
 def _has_cuda_started() -> bool:
     return started_torch_device() is not None or _core.started_cuda_uuids() is not None
-
-
-def _place_by_launcher(visible: int, launch: Launch, allow_sharing: bool) -> tuple[int, int]:
-    place, workers = launch.local_rank, launch.local_size
-    if place is None or workers is None:
-        missing = (
-            "which of its node's workers this is"
-            if place is None
-            else "how many workers this node has"
-        )
-        raise GpuProbeError(
-            f"The launcher's variables ({launch.launcher}) do not say {missing}, so {visible} GPUs "
-            "cannot be shared out. Set LOCAL_RANK and LOCAL_WORLD_SIZE, or call "
-            "isolate_cuda_device with its five arguments."
-        )
-    if launch.launcher == SLURM.name:
-        return _slurm.place_in_list(visible, place, workers, allow_sharing)
-    if launch.outer:
-        group, groups = _place_by_launcher(visible, launch.outer, allow_sharing)
-        return group * workers + place, groups * workers
-    return place, workers
 
 
 def _place_by_meeting(

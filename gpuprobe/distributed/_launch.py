@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 
 from ..errors import GpuProbeError
 from . import _slurm
-from ._launchers import LAUNCHERS, SLURM, TORCH, Launcher
+from ._launchers import FLUX, LAUNCHERS, SLURM, TORCH, Launcher
 from ._variables import launchers_value, number
+
+ALONE = "no launcher"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Launch:
     rank: int | None
     world_size: int | None
     outer: Launch | None = None  # Set if it has started several such launchers on this node.
+    # Set if it has other tasks on this node, which may have started workers of other jobs.
+    beside: Launch | None = None
 
     @property
     def is_placed(self) -> bool:
@@ -38,10 +42,15 @@ def host_name() -> str:
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
+def every_launch() -> list[Launch]:
+    """What each launcher's variables say by themselves, innermost first."""
+    return [launch for launch in map(_read_row, LAUNCHERS) if launch]
+
+
 def read_launch() -> Launch:
-    found = [launch for launch in map(_read_row, LAUNCHERS) if launch]
+    found = every_launch()
     if not found:
-        return Launch("no launcher", 0, 1, number("RANK"), number("WORLD_SIZE"))
+        return Launch(ALONE, 0, 1, number("RANK"), number("WORLD_SIZE"))
     launch, *outers = found
     for outer in outers:
         if _is_described_better_by(outer, launch):
@@ -52,12 +61,22 @@ def read_launch() -> Launch:
             )
         elif _is_one_of_several_under(outer, launch):
             launch = replace(launch, outer=outer)
+        elif outer.local_rank and launch.is_placed and not (launch.outer or launch.beside):
+            launch = replace(launch, beside=outer)
     if launch.is_placed:
         return launch
     shows_no_others = launch.world_size is None and launch.local_rank is None and not launch.rank
     if shows_no_others or launch.world_size == 1:
         return _spread(replace(launch, world_size=1), nodes=1)
     return _spread(launch, nodes=1) if number("SLURM_JOB_NUM_NODES SLURM_NNODES") == 1 else launch
+
+
+def numbering_launcher() -> str | None:
+    """A launcher whose variable shows that this is not its first task, and no more than that."""
+    for row in LAUNCHERS:
+        if (task := os.environ.get(row.task, "")).isdecimal() and task != str(row.first_task):
+            return row.name
+    return None
 
 
 def _read_row(row: Launcher) -> Launch | None:
@@ -100,6 +119,15 @@ def _is_described_better_by(outer: Launch, inner: Launch) -> bool:
     if inner.is_placed:
         if inner.launcher == TORCH.name and "TORCHELASTIC_RUN_ID" in os.environ:
             return False  # torchrun itself, whose numbers match by chance.
+        if outer.launcher == FLUX.name and inner.launcher != TORCH.name and inner.local_size == 1:
+            return (outer.local_size or 1) > 1  # MPI started Flux itself, once on each node.
+        if (
+            inner.launcher == TORCH.name
+            and outer.local_rank
+            and not (inner.local_rank or inner.rank)
+        ):
+            # Those zeros may have been exported once for all.
+            inner = replace(inner, local_rank=outer.local_rank, rank=None)
         return (
             (inner.local_rank, inner.local_size) == (outer.local_rank, outer.local_size)
             and _agree(inner.rank, outer.rank)

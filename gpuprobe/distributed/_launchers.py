@@ -14,17 +14,29 @@ class Launcher(NamedTuple):
     rank: str
     world_size: str
     nodes: str = ""
+    # For a launcher that only numbers its tasks, which may as well be one to a node.
+    task: str = ""
+    first_task: int = 0
 
     @property
     def variables(self) -> list[str]:
-        return " ".join(self[1:]).split()
+        return " ".join(self[1:-1]).split()
+
+
+def _numbering(name: str, task: str, first_task: int) -> Launcher:
+    return Launcher(name, "", "", "", "", task=task, first_task=first_task)
 
 
 def _prefixed(name: str, prefix: str) -> Launcher:
-    return Launcher(name, *(prefix + end for end in ("LOCAL_RANK", "LOCAL_SIZE", "RANK", "SIZE")))
+    return Launcher(
+        name, f"{prefix}LOCAL_RANK", f"{prefix}LOCAL_SIZE", f"{prefix}RANK", f"{prefix}SIZE"
+    )
 
 
 TORCH = Launcher("torch", "LOCAL_RANK", "LOCAL_WORLD_SIZE LOCAL_SIZE", "RANK", "WORLD_SIZE")
+FLUX = Launcher(
+    "Flux", "FLUX_TASK_LOCAL_ID", "", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", nodes="FLUX_JOB_NNODES"
+)
 # Slurm gives its local size as lists, which _slurm.py reads.
 SLURM = Launcher("Slurm", "SLURM_LOCALID", "", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS SLURM_NTASKS")
 
@@ -55,10 +67,11 @@ LAUNCHERS = [
     _prefixed("jsrun", "JSM_NAMESPACE_"),
     Launcher("PALS", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", "PALS_RANKID", "PMI_SIZE"),
     _prefixed("Cray PMI", "PMI_"),
-    Launcher(
-        "Flux", "FLUX_TASK_LOCAL_ID", "", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", nodes="FLUX_JOB_NNODES"
-    ),
+    FLUX,
     _prefixed("PMIx", "PMIX_"),
     Launcher("ALPS", "", "", "ALPS_APP_PE", ""),
     SLURM,
+    _numbering("LSF's blaunch", "LSF_PM_TASKID", 1),
+    _numbering("Torque's pbsdsh", "PBS_VNODENUM", 0),
+    _numbering("GNU parallel", "PARALLEL_JOBSLOT", 1),
 ]

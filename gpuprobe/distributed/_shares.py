@@ -13,7 +13,7 @@ from .._devices.deadline import Deadline
 from .._devices.device import known_uuid
 from .._devices.inventory import inventory
 from .._devices.topology import in_cuda_order, uuids_in
-from ..errors import DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
+from ..errors import LOST, SILENT, DriverNotLoadedError, GpuProbeError, LibraryNotFoundError
 from . import _slurm
 
 
@@ -62,8 +62,10 @@ def _read_list(value: str | None, timeout: float) -> Pool:
         return Pool(entries, entries)
     finally:
         _core.dismiss_idle_threads()  # Workers often fork next.
-    for silent in machine.silent:
-        logging.getLogger("gpuprobe").warning("%s is not answering, and keeps its place.", silent)
+    for gpu, entry in zip(machine.gpus, machine.listing.gpus, strict=True):
+        if entry.status in (SILENT, *LOST):
+            state = "not answering" if entry.status == SILENT else "lost"
+            logging.getLogger("gpuprobe").warning("%s is %s, and keeps its place.", gpu, state)
 
     if not machine.has(uuids_in(value)) and (error := machine.doubt()):
         raise error

@@ -1,4 +1,4 @@
-"""Telling when the GPUs are AMD's, which torch also calls "cuda" and NVML does not see."""
+"""Telling when the GPUs are another vendor's, which NVML does not see."""
 
 from __future__ import annotations
 
@@ -11,11 +11,21 @@ def is_torch_for_amd() -> bool:
     return bool(getattr(sys.modules.get("torch.version"), "hip", None))
 
 
-def warn_of_amd_gpus(has_list: bool) -> None:
-    """ROCm obeys CUDA_VISIBLE_DEVICES only without HIP's own, and we cannot count its GPUs."""
+def check_list_counts(has_list: bool, has_driver: bool) -> bool:
+    """Whether CUDA_VISIBLE_DEVICES decides which GPUs the job uses. It warns if not."""
     is_unset = not has_list and "CUDA_VISIBLE_DEVICES" not in os.environ
-    if is_torch_for_amd() and (is_unset or os.environ.get("HIP_VISIBLE_DEVICES")):
+    has_hip_list = bool(os.environ.get("HIP_VISIBLE_DEVICES"))
+    # ROCm obeys CUDA's variable only without HIP's own, and we cannot count its GPUs.
+    if (is_torch_for_amd() and (is_unset or has_hip_list)) or (has_hip_list and not has_driver):
         logging.getLogger("gpuprobe").warning(
-            "This torch is built for ROCm, and its GPUs are not being isolated. List them in "
-            "CUDA_VISIBLE_DEVICES, and unset HIP_VISIBLE_DEVICES."
+            "ROCm's GPUs are not being isolated. List them in CUDA_VISIBLE_DEVICES, and unset "
+            "HIP_VISIBLE_DEVICES."
         )
+        return False
+    if isinstance(getattr(sys.modules.get("torch.version"), "xpu", None), str):
+        logging.getLogger("gpuprobe").warning(
+            "This torch is built for Intel's GPUs, which are not being isolated. Give each worker "
+            "its own ZE_AFFINITY_MASK."
+        )
+        return False
+    return True

@@ -3,13 +3,14 @@
 import json
 import os
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from support import ROOT, python
+from support import ROOT, cli, python
 
 from gpuprobe import GpuProbeError
-from gpuprobe.distributed import get_gpu_info, is_running_with_torchrun
+from gpuprobe.distributed import _info, get_gpu_info, is_running_with_torchrun
 from gpuprobe.distributed import isolate_cuda_device as isolate
 
 pytestmark = pytest.mark.usefixtures("gpu_sim")
@@ -23,6 +24,11 @@ def step(task, tasks, gpus=8):
         f"SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_LOCALID={task} SLURM_PROCID={task} "
         f"SLURM_STEP_NUM_TASKS={tasks} SLURM_STEP_TASKS_PER_NODE={tasks} SLURM_GPUS_ON_NODE={gpus}"
     )
+
+
+def ompi(task, tasks):
+    numbers = {"LOCAL_RANK": task, "RANK": task, "LOCAL_SIZE": tasks, "SIZE": tasks}
+    return " ".join(f"OMPI_COMM_WORLD_{name}={number}" for name, number in numbers.items())
 
 
 def export(words):
@@ -74,6 +80,12 @@ def test_the_second_of_four_workers_on_the_second_node(words, around):
         ("PMIX_RANK=0", "01234567"),
         ("RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=4", "23"),
         (f"{step(1, 4)} LOCAL_RANK=0 RANK=0 WORLD_SIZE=4", "23"),
+        (f"{step(1, 4)} LOCAL_RANK=0 LOCAL_WORLD_SIZE=4", "23"),
+        (f"{ompi(1, 4)} LOCAL_RANK=0 LOCAL_WORLD_SIZE=4 RANK=0 WORLD_SIZE=4", "23"),
+        (f"{ompi(0, 1)} FLUX_TASK_LOCAL_ID=1 FLUX_JOB_SIZE=4 FLUX_JOB_NNODES=1", "23"),
+        (f"{ompi(1, 4)} FLUX_TASK_LOCAL_ID=0 FLUX_JOB_SIZE=1 FLUX_JOB_NNODES=1", "23"),
+        (f"LSF_PM_TASKID=2 {TORCHRUN}", "4567"),
+        ("LSF_PM_TASKID=1 PBS_VNODENUM=0", "01234567"),
         (f"{step(1, 4)} LOCAL_RANK=-1", "23"),
         (f"{step(1, 4)} PMIX_RANK=1", "23"),
         (f"{step(0, 1)} SLURM_NNODES=1 RANK=1 WORLD_SIZE=4", "23"),
@@ -116,6 +128,85 @@ def test_several_workers_and_no_way_to_share(words):
     assert os.environ == before
     export("CUDA_VISIBLE_DEVICES=3")
     assert isolate() == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("words", "launcher"),
+    [
+        (f"{step(1, 2)} {TORCHRUN} RANK=1 WORLD_SIZE=2", "Slurm"),
+        (f"{ompi(3, 4)} {TORCHRUN} RANK=1 WORLD_SIZE=2", "Open MPI"),
+        ("LSF_PM_TASKID=2", "blaunch"),
+        ("PBS_VNODENUM=1", "pbsdsh"),
+        ("PARALLEL_JOBSLOT=2", "GNU parallel"),
+    ],
+)
+def test_tasks_that_may_take_the_same_gpus_are_told(words, launcher, caplog):
+    export(words)
+    assert isolate()[-1] == "7"
+    assert f"{launcher} may have started other tasks" in caplog.text
+
+
+def test_workers_that_a_parent_has_left_one_gpu_are_told():
+    assert isolate(first_only=True) == ["0"]
+    child = """
+        import logging, sys, gpuprobe.distributed as d
+        logging.basicConfig(stream=sys.stdout)
+        d.isolate_cuda_device()
+    """
+    assert "isolated to one GPU" in python(child, env={"LOCAL_RANK": "1", "WORLD_SIZE": "4"})
+
+
+@pytest.mark.parametrize(
+    ("outside", "inside", "share"),
+    [
+        (ompi(1, 2), "", "4567"),
+        (ompi(1, 2), f"{TORCHRUN} RANK=3 WORLD_SIZE=4", "67"),
+        ("", f"{ompi(1, 2)} {TORCHRUN} RANK=3 WORLD_SIZE=4", "7"),
+    ],
+)
+def test_only_launchers_inside_a_run_share_out_its_claim(outside, inside, share, tmp_path):
+    export(f"{outside} GPUPROBE_CLAIMS={tmp_path}")
+    code = """if True:
+        import gpuprobe.distributed
+        gpuprobe.distributed.isolate_cuda_device()
+        print(*(gpu.nvml_index for gpu in gpuprobe.devices()), sep="")
+    """
+    done = cli("run", "--gpus", 4, "--", "env", *inside.split(), sys.executable, "-c", code)
+    assert (done.stdout.strip(), done.stderr) == (share, "")
+
+
+def test_a_lost_gpu_is_not_handed_out_in_silence(gpu_sim, caplog):
+    gpu_sim.gpus[1].lost = True
+    export("LOCAL_RANK=1 LOCAL_WORLD_SIZE=8")
+    assert isolate() == ["1"]
+    assert "NVML GPU 1 is lost" in caplog.text
+
+
+def test_a_hung_gpu_keeps_no_rank_from_a_gather(gpu_sim, monkeypatch):
+    assert get_gpu_info()["nvml_memory"]["used"] == gpu_sim.gpus[0].memory_used
+    monkeypatch.setattr(_info, "_TIMEOUT", 0.1)
+    gpu_sim.gpus[0].hang()
+    info = get_gpu_info()
+    assert (info["nvml_memory"], "not answering" in info["error"]) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "torch_version"),
+    [
+        ("", {}),
+        ("LOCAL_RANK=-1", {}),
+        (f"{TORCHRUN} GPU_DEVICES_ISOLATED=1", {}),
+        (f"{TORCHRUN} CUDA_VISIBLE_DEVICES=0,1 HIP_VISIBLE_DEVICES=0,1", {"hip": "6.4"}),
+        (f"{TORCHRUN} CUDA_VISIBLE_DEVICES=0,1", {"xpu": "20250101"}),
+    ],
+)
+def test_a_local_rank_is_hidden_only_where_the_list_does_its_job(words, torch_version, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch.version", SimpleNamespace(**torch_version))
+    export(words)
+    before = os.environ.get("LOCAL_RANK")
+    for _ in range(2):
+        isolate(virtual_local_rank=True)
+        assert os.environ.get("LOCAL_RANK") == before
 
 
 def test_slurm_does_not_say_which_gpus_are_the_jobs():

@@ -1,0 +1,87 @@
+"""A worker's place among those that have the same list of GPUs, by the launcher's variables."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from ..errors import GpuProbeError
+from . import _slurm
+from ._launch import ALONE, Launch, every_launch, numbering_launcher
+from ._launchers import SLURM
+
+# The list that one worker was last given, and the launchers that had started that worker.
+_OWNER = "GPUPROBE_ISOLATED_LIST"
+_SAY_HOW = (
+    "Set LOCAL_RANK and LOCAL_WORLD_SIZE for each worker, or call isolate_cuda_device with its "
+    "five arguments."
+)
+
+
+def mark_list_as_own() -> None:
+    """CUDA_VISIBLE_DEVICES is this worker's alone, for it and for the workers that it starts."""
+    with suppress(GpuProbeError):  # Wrong variables are for isolation to report.
+        os.environ[_OWNER] = json.dumps({"list": _list(), "launches": [*map(str, every_launch())]})
+
+
+def place_by_launcher(
+    visible: int, launch: Launch, allow_sharing: bool, is_parent_isolated: bool
+) -> tuple[int, int]:
+    """The place, and the number of those workers. `visible` is the length of the list."""
+    if visible == 1 and is_parent_isolated and launch.local_rank:
+        logging.getLogger("gpuprobe").warning(
+            "The process that started this worker was isolated to one GPU, so all its workers are "
+            "on that one. Isolate only in the workers, or without first_only."
+        )
+    if visible <= 1:
+        return 0, 1
+    if (owner := json.loads(os.environ.get(_OWNER) or "{}")).get("list") == _list():
+        if owner["launches"] == [*map(str, every_launch())]:
+            return 0, 1
+        if str(launch.outer or launch.beside) in owner["launches"]:
+            launch = replace(launch, outer=None, beside=None)
+    if other := _may_have_same_list(visible, launch):
+        logging.getLogger("gpuprobe").warning(
+            "%s may have started other tasks on this node, and its variables do not say how they "
+            "share these %d GPUs. Unless each task has a CUDA_VISIBLE_DEVICES of its own, they "
+            "take the same ones. %s",
+            other,
+            visible,
+            "Give each its own." if launch.beside else _SAY_HOW,
+        )
+    return _place(visible, launch, allow_sharing)
+
+
+def _list() -> str:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
+
+def _may_have_same_list(visible: int, launch: Launch) -> str | None:
+    """The launcher of tasks that cannot be counted among this worker's fellows."""
+    if not launch.beside:
+        return numbering_launcher() if launch.launcher == ALONE else None
+    is_bound = launch.beside.launcher == SLURM.name and visible < _slurm.gpus_on_node()
+    return None if is_bound else launch.beside.launcher
+
+
+def _place(visible: int, launch: Launch, allow_sharing: bool) -> tuple[int, int]:
+    place, workers = launch.local_rank, launch.local_size
+    if place is None or workers is None:
+        missing = (
+            "which of its node's workers this is"
+            if place is None
+            else "how many workers this node has"
+        )
+        raise GpuProbeError(
+            f"The launcher's variables ({launch.launcher}) do not say {missing}, so {visible} GPUs "
+            f"cannot be shared out. {_SAY_HOW}"
+        )
+    if launch.launcher == SLURM.name:
+        return _slurm.place_in_list(visible, place, workers, allow_sharing)
+    if launch.outer:
+        group, groups = _place(visible, launch.outer, allow_sharing)
+        return group * workers + place, groups * workers
+    return place, workers
