@@ -325,3 +325,8 @@ def test_the_measured_latencies_are_that_captures():
     assert {f: captured[f] for f in sim.MEASURED_LATENCIES} == pytest.approx(
         sim.MEASURED_LATENCIES, rel=0.05
     )
+
+
+def test_a_capture_can_go_to_standard_output(tmp_path):
+    done = cli("capture", "-o", "-", "--node", "single", cwd=tmp_path)
+    assert (len(json.loads(done.stdout)["gpus"]), [*tmp_path.iterdir()]) == (1, [])

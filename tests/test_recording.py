@@ -46,6 +46,35 @@ def test_record_samples_and_passes_on_the_status(gpu_sim, tmp_path):
     assert frame.time_s.is_monotonic_increasing
 
 
+def test_a_recording_outlives_a_command_that_clears_its_folder(gpu_sim, tmp_path):
+    (path := tmp_path / "out/run.csv").parent.mkdir()
+    cli("record", "-o", path, "--", "rm", "-r", path.parent)
+    assert len(read_recording(path)) == 8
+    replaces = f"rm {path}; echo mine > {path}"
+    done = cli("record", "-f", "-o", path, "--", "sh", "-c", replaces, status=1)
+    assert (path.read_text(), "recorded" in done.stderr) == ("mine\n", False)
+
+
+def test_two_recorders_do_not_write_one_file(gpu_sim, tmp_path):
+    recorder = *GPUPROBE, "record", "-f", "-o", tmp_path / "run.csv", "--"
+    assert "another program is writing it" in run(*recorder, *recorder, "true", status=1).stderr
+    assert len(read_recording(tmp_path / "run.csv")) == 8
+
+
+def test_a_recorder_that_was_suspended_says_what_it_missed(gpu_sim, tmp_path):
+    job = "kill -STOP $PPID; sleep 1.5; kill -CONT $PPID"
+    done = cli("record", "-o", tmp_path / "run.csv", "--", "sh", "-c", job)
+    assert "the recorder was suspended for" in done.stderr
+    assert "not answering" not in done.stderr
+
+
+def test_a_cut_row_is_left_out_though_it_has_gained_a_line_break(tmp_path, capsys):
+    header = "time_s,cuda_ordinal,temperature_celsius,unix_time_s"
+    (tmp_path / "a.csv").write_text(f"{header}\n0,0,37,1798214565\n0.1,0,3\n")
+    assert read_recording(tmp_path / "a.csv")["cuda:0"]["temperature_celsius"] == [37]
+    assert "line 3" in capsys.readouterr().err
+
+
 def test_record_loses_no_file(gpu_sim, tmp_path):
     path = tmp_path / "run.csv"
     path.write_text("mine")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..errors import GpuProbeError
 from ..visible import shorten
-from ._recording import COLUMNS, IDENTITY, TIME
+from ._recording import COLUMNS, IDENTITY, TIME, UNIX_TIME
 from ._streams import say
 
 # In characters. They let a wrong file be refused at once, whatever its size.
@@ -137,6 +137,11 @@ class Table:
         if any(cells[len(self._names) :]):
             problem = "has more cells than the header. Is a decimal comma unquoted?"
             raise Unreadable(self._path, f"{line} {problem}")
+        # A spreadsheet may drop a row's last cells if they are empty, and this one never is.
+        is_cut = UNIX_TIME in self._names[len(cells) :] and any(cells)
+        if is_cut and self._has_line_end and above[self._names.index(UNIX_TIME)]:
+            say(f"{line} of {self._path} is cut short, and is left out.")
+            return False
         return any(cells) and (self._has_line_end or self._keeps_unended(cells, above))
 
     def _keeps_unended(self, cells: list[str], above: list[str]) -> bool:

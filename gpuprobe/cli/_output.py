@@ -79,7 +79,7 @@ def _real(path: Path) -> Path:
 
 
 def start_growing(name: str, header: bytes, overwrite: bool, room: int) -> GrowingFile | Stdout:
-    if name == STANDARD_OUTPUT:  # As text, since Path takes ./- for the same.
+    if name in (STANDARD_OUTPUT, "/dev/stdout"):  # As text, since Path takes ./- for the same.
         return Stdout(header)
     try:
         return GrowingFile(Path(name), header, overwrite, room)
@@ -103,6 +103,7 @@ class GrowingFile:
         self._header, self._size = header, 0
         try:
             if self._is_regular:
+                _keep_other_recorders_out(self._descriptor)
                 _check_room(_real(path).parent, room)
             if self._is_new or not self._is_regular:
                 self.append(b"")
@@ -132,14 +133,25 @@ class GrowingFile:
         self._size += len(lines)
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        try:
+            if self._is_regular and not os.fstat(self._descriptor).st_nlink:
+                self._write_anew()
+        finally:
+            os.close(self._descriptor)
 
     def abandon(self) -> None:
         """Leaves things as they were before."""
         with suppress(OSError):
-            self.close()
+            os.close(self._descriptor)
         if self._is_new:
             self._path.unlink(missing_ok=True)
+
+    def _write_anew(self) -> None:
+        """The file has been removed, as by a command that clears its output folder."""
+        with open(f"/proc/self/fd/{self._descriptor}", "rb") as removed:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("xb") as file:
+                shutil.copyfileobj(removed, file)
 
     def _cut_back(self) -> None:
         if self._is_regular:
@@ -187,6 +199,16 @@ def stdout_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def _keep_other_recorders_out(descriptor: int) -> None:
+    try:
+        if sys.platform != "win32":
+            os.lockf(descriptor, os.F_TLOCK, 0)
+    except (BlockingIOError, PermissionError):
+        raise OSError(errno.EBUSY, "another program is writing it") from None
+    except OSError:
+        pass  # This file system has no locks.
 
 
 def _check_room(folder: Path, size: int) -> None:

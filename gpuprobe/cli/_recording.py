@@ -46,7 +46,10 @@ class Recording:
             for gpu, ordinal in zip(sampler.devices, sampler._selection.ordinals, strict=True)
         ]
         self._origin: float | None = None
+        self._last_time: float | None = None
+        self._longest_step = max(1.0, 5 * min(sampler.intervals.values()))
         self.lost = 0
+        self.seconds_unsampled = 0.0
         header = _lines([_row(TIME, IDENTITY, [COLUMNS[m] for m in (*METRICS, *more)], UNIX_TIME)])
         first_sample = len(header) * len(sampler.devices)  # A row is about as long as the header.
         self.file = start_growing(output, header, overwrite, room=len(header) + first_sample)
@@ -57,6 +60,7 @@ class Recording:
         times, *tables = (history[name].tolist() for name in ("time", *self._sources))
         if times and self._origin is None:
             self._origin = times[0]
+        self._note_gaps(times, follows_last=not history.lost)
         # Taken afresh, since the host's clock can be set, and runs on while the host sleeps.
         to_unix = time.time() - time.monotonic()
         rows = (
@@ -70,6 +74,13 @@ class Recording:
             for column, identity in enumerate(self._identities)
         )
         self.file.append(_lines(rows))
+
+    def _note_gaps(self, times: list[float], follows_last: bool) -> None:
+        last = self._last_time if follows_last else None
+        for at in times:
+            if last is not None and at - last > self._longest_step:
+                self.seconds_unsampled += at - last
+            self._last_time = last = at
 
 
 def _row(seconds: str, identity: Sequence[str], values: Sequence[str], unix: str) -> list[str]:

@@ -20,7 +20,7 @@ from ..sim._capture import FORMAT, NO_ANSWER, VERSION
 from ..sim._functions import FUNCTIONS
 from ..sim._install import MARK
 from ._options import Commands, add_driver_options, deadline_of, for_reading
-from ._output import check_output, replacing
+from ._output import STANDARD_OUTPUT, check_output, replacing
 from ._report import Report, Row
 from ._text import plain
 
@@ -34,14 +34,22 @@ def add_parser(commands: Commands) -> None:
         description="Record this machine's GPUs, readings, symbols and latencies, for `gpuprobe "
         "sim FILE`. It only reads, and leaves out serial numbers, UUIDs, host and process names.",
     )
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="FILE",
+        help=f"{STANDARD_OUTPUT} is standard output",
+    )
     parser.add_argument("-f", "--force", action="store_true", help="overwrite the file")
     add_driver_options(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    check_output(options.output, options.force)
+    path = None if options.output == STANDARD_OUTPUT else Path(options.output)
+    if path:
+        check_output(path, options.force)
     deadline = deadline_of(options)
     machine = inventory(deadline)
     devices = list(machine.by_place.values())
@@ -65,12 +73,15 @@ def run(options: argparse.Namespace) -> int:
         ),
         "symbols": {name: hasattr(library, name) for name in FUNCTIONS},
     }
-    with replacing(options.output) as path:
-        path.write_text(json.dumps(capture, indent=1) + "\n", encoding="utf-8")
     for problem in problems.values():
         print(f"gpuprobe: {plain(str(problem))}", file=sys.stderr)
+    if not path:
+        print(json.dumps(capture, indent=1))
+        return 0
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(capture, indent=1) + "\n", encoding="utf-8")
     count = len(machine.gpus)
-    print(f"Captured {count} GPU{'s' * (count != 1)} in {options.output}")
+    print(f"Captured {count} GPU{'s' * (count != 1)} in {path}")
     return 0
 
 
