@@ -59,6 +59,7 @@ class _NoGpuError(DriverNotLoadedError, DeviceNotFoundError):
 
 # The core's own statuses: see csrc/nvml/status.hpp.
 SILENT, IMPOSSIBLE, _VANISHED = 2**32 - 1, 2**32 - 2, 2**32 - 3
+_INHERITED = 2**32 - 9
 INVALID_ARGUMENT, NO_PERMISSION, DRIVER_TIMEOUT = 2, 4, 10
 _LIBRARY_NOT_FOUND = 12
 _UNKNOWN = 999
@@ -137,6 +138,10 @@ def error_for_status(
     asked = f"Cannot {action}" + ("" if subject is None else f" of {subject}")
     if code == SILENT:
         return DriverTimeoutError(f"{asked}: the driver is not answering. {_HUNG}")
+    if code == _INHERITED:
+        return GpuProbeError(
+            f"{asked}: the window was opened before a fork. Open one in the child."
+        )
     if code in _UNOWNED:
         return NotSupportedError(f"{asked}: {_UNOWNED[code]}", 3)
     if code == IMPOSSIBLE:

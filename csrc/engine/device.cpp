@@ -57,6 +57,7 @@ Status Device::look_at(const nvml::Lease& lease, unsigned index, nvmlDevice_t& h
   handle = find_in(gpu);
   if (!handle) return ok(gpu.status) ? NVML_ERROR_NOT_FOUND : gpu.status;
   index_.store(index, std::memory_order_relaxed);
+  is_split_ = gpu.mig_enabled && !traits_.is_slice;
   remember(lease.generation(), handle);
   return NVML_SUCCESS;
 }

@@ -39,6 +39,12 @@ class Device {
   // The slices of a GPU share its worker.
   WorkerId worker(Lane lane) const;
 
+  // A sensor that the device lacks is no fault, nor is what a GPU in MIG mode leaves to its slices.
+  bool is_fault(Status status) const {
+    const bool is_withheld = status == NVML_ERROR_NO_PERMISSION && is_split_.load();
+    return !nvml::ok(status) && !nvml::is_lacking(status) && !is_withheld;
+  }
+
   Recent& recent(MetricId id) { return recent_[id]; }
 
   // Runs `query(target)` with NVML initialised and a handle that is this device's. The query's own
@@ -78,6 +84,7 @@ class Device {
   const Identity identity_;
   nvml::Traits traits_;
   std::atomic<unsigned> index_;
+  std::atomic<bool> is_split_{false};
   std::atomic<nvml::Generation> generation_{0};
   std::atomic<nvmlDevice_t> handle_{nullptr};
   std::vector<Recent> recent_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "nvml/events.hpp"
+#include "os/suspension.hpp"
 
 namespace gpuprobe::engine {
 namespace {
@@ -42,7 +43,7 @@ class Inbox::Ear {
         if (inbox->is_closing_) leaving.push_back(inbox);
         step = std::min(step, inbox->is_closing_ || status == nvml::kSilent ? 0 : inbox->step_);
       }
-      due_back_at_ = os::now() + step;
+      due_back_at_ = os::awake_now() + step;
 
       lock.unlock();
       nvmlEventData_t event{};
@@ -69,7 +70,9 @@ class Inbox::Ear {
     hub_.changed.notify_all();
   }
 
-  bool is_hung() const { return !has_ended_ && os::now() - due_back_at_ >= patience(Lane::kSlow); }
+  bool is_hung() const {
+    return !has_ended_ && os::awake_now() - due_back_at_ >= patience(Lane::kSlow);
+  }
   // The last inbox to leave also waits for NVML to be let go.
   bool is_done_with(const Inbox* inbox) const {
     return inboxes.empty() ? has_ended_ : !inboxes.count(inbox);
@@ -111,7 +114,7 @@ class Inbox::Ear {
 
   Hub& hub_;
   const std::shared_ptr<Device> gpu_;
-  double due_back_at_ = os::now();
+  double due_back_at_ = os::awake_now();
   bool has_ended_ = false;
   // Only the thread uses these.
   nvml::XidSet set_;

@@ -16,10 +16,7 @@ Status read_named_processes(const nvml::Target& target, std::vector<NamedProcess
   const Status status = nvml::read_processes(target, processes);
   named.clear();
   for (const nvml::Process& process : processes) {
-    std::string command;
-    const Status found =
-        nvml::read_text<1024>(command, target.nvml.nvmlSystemGetProcessName, process.pid);
-    named.push_back({process, nvml::ok(found) ? std::optional(command) : std::nullopt});
+    named.push_back({process, nvml::read_command(target.nvml, process.pid)});
   }
   return status;
 }

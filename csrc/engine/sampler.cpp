@@ -61,6 +61,7 @@ double Sampler::age() const {
 }
 
 bool Sampler::is_stale() const {
+  if (is_inherited()) return true;
   for (std::size_t device = 0; device < devices_.size(); ++device) {
     if (is_silent(device)) return true;
   }
@@ -82,9 +83,9 @@ void Sampler::publish(const Answer& answer) {
   const std::lock_guard lock(mutex_);
   answer.plan.for_each(answer.lane, [&](std::size_t i) {
     const Reading& reading = answer.readings[i];
-    // A sensor that the device lacks is no fault, and must not hide one.
-    const bool is_fault = !nvml::ok(reading.status) && !nvml::is_lacking(reading.status);
+    const bool is_fault = devices_[answer.device]->is_fault(reading.status);
     state.failures += is_fault;
+    // A missing sensor must not hide a fault.
     if (is_fault || (!nvml::ok(reading.status) && state.failures == 0))
       state.last_failure = reading.status;
     Cell& latest = cells_[cell_at(i, answer.device)];

@@ -97,6 +97,7 @@ void Window::close() {
   const bool has_ended = sampler_->phase() == Sampler::Phase::kEnded && !sampler_->is_inherited();
   for (std::size_t device = 0; device < columns_.size(); ++device) {
     const Sampler::DeviceState& state = sampler_->state(columns_[device]);
+    if (sampler_->is_inherited()) note(device, nvml::kInherited, state.answered_at);
     for (const Lane lane : {Lane::kQuick, Lane::kSlow}) {
       // A sampler that has ended has waited for all the answers that were going to come.
       const double since = state.waiting(lane);
@@ -153,7 +154,7 @@ void Window::lose(std::size_t device, Lane lane, double since) {
 }
 
 void Window::note(std::size_t device, Status status, double time) {
-  if (nvml::ok(status) || nvml::is_lacking(status)) return;
+  if (!sampler_->devices()[columns_[device]]->is_fault(status)) return;
   Trouble& trouble = troubles_[device];
   trouble.was_silent = trouble.was_silent || status == nvml::kSilent;
   if (!nvml::ok(trouble.status)) return;

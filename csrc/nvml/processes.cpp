@@ -45,6 +45,12 @@ Status add_list(const Target& target, const V3& v3, const V2& v2, const V1& v1, 
 
 }  // namespace
 
+std::optional<std::string> read_command(const Library& nvml, unsigned pid) {
+  std::string command;
+  const Status status = read_text<1024>(command, nvml.nvmlSystemGetProcessName, pid);
+  return ok(status) ? std::optional(command) : std::nullopt;
+}
+
 // Drivers 535.43 to 535.86 write 32 bytes. The next took that back, and added the detail list.
 std::size_t v3_record_size(const Library& nvml) {
   if (nvml.has_process_detail_list) return sizeof(nvmlProcessInfo_t);

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "nvml/target.hpp"
@@ -19,6 +20,13 @@ struct Process {
 
 // Compute, graphics and MPS processes, each once.
 GPUPROBE_APART Status read_processes(const Target& target, std::vector<Process>& processes);
+
+// The process's program and arguments, where the driver tells them.
+std::optional<std::string> read_command(const Library& nvml, unsigned pid);
+// The server only runs the work of its clients, which are listed themselves.
+inline bool is_mps_server(const std::optional<std::string>& command) {
+  return command && command->find("nvidia-cuda-mps") != std::string::npos;
+}
 
 // The size of the records that this library's _v3 list functions write, which is not always what
 // their name promises.

@@ -20,8 +20,10 @@ constexpr Status kHostIds = ~Status{4};     // They have the host's ids, and we 
 constexpr Status kSizeHidden = ~Status{5};  // They give no size.
 constexpr Status kUnlisted = ~Status{6};    // They leave us out, though we have a CUDA context.
 constexpr Status kParentsHidden = ~Status{7};  // /proc does not say whose child a process is.
+// A window was opened before a fork, and its sampler does not run in the child.
+constexpr Status kInherited = ~Status{8};
 
-inline bool is_nvmls(Status status) { return status < kParentsHidden; }
+inline bool is_nvmls(Status status) { return status < kInherited; }
 
 // The card or the driver does not have this, so asking again gives the same answer.
 inline bool is_lacking(Status status) {

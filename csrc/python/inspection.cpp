@@ -33,6 +33,7 @@ py::object details_of(const PostedInspection& self, std::size_t device) {
   for (const engine::NamedProcess& process : processes.value) {
     listed.append(record("pid"_a = process.pid, "used_memory"_a = process.used_memory,
                          "is_mps_client"_a = process.kind == nvml::Process::kMpsClient,
+                         "is_mps_server"_a = nvml::is_mps_server(process.command),
                          "is_graphics_only"_a = process.kind == nvml::Process::kGraphics,
                          "command"_a = process.command ? decode(*process.command) : py::none()));
   }

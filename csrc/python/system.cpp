@@ -8,6 +8,7 @@
 #include "nvml/session.hpp"
 #include "os/fork.hpp"
 #include "os/host.hpp"
+#include "os/suspension.hpp"
 #include "python/errors.hpp"
 #include "python/gil.hpp"
 
@@ -71,6 +72,7 @@ void shut_down() {
 void register_system(py::module_& module) {
   define_class<Hold>(module, "Hold").def(py::init<>()).def("release", &Hold::release);
   module.def("shutdown", shut_down);
+  module.def("awake_now", os::awake_now);
   module.def("generation", nvml::session::generation);
   module.def("find_library", find_library);
   module.def("count_device_nodes", os::count_device_nodes, py::arg("directory"));

@@ -5,17 +5,27 @@
 #include <memory>
 
 #include "engine/readout.hpp"
+#include "os/suspension.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
 
 namespace gpuprobe::python {
 
 // Runs `wait(until)` without the GIL, in short steps between which Python answers Ctrl-C.
+// A suspension meanwhile puts `until` off.
 template <typename Wait>
 bool answering_signals(double until, Wait&& wait) {
-  while (!without_gil([&] { return wait(std::min(until, os::now() + 0.02)); })) {
+  const double awake_until = until - os::time_suspended();
+  const auto step = [&] {
+    const double now = os::now();
+    const double due = now + std::clamp(awake_until - os::awake_now(), 0.0, 0.02);
+    const bool has_happened = wait(due);
+    os::note_waking(due);
+    return has_happened;
+  };
+  while (!without_gil(step)) {
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    if (os::now() >= until) return false;
+    if (os::awake_now() >= awake_until) return false;
   }
   return true;
 }

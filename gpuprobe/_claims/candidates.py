@@ -13,7 +13,7 @@ from .request import Request
 
 
 class Candidates:
-    """`places` is in the caller's order. The `nameless` have no UUID, as a lost GPU may not.
+    """`places` is in the caller's order. The `nameless` are too sick to tell their UUIDs.
 
     `everywhere` has the machine's other devices too. It may lack some while `is_partial`, since
     only with `lists_all` does the listing wait for them.
@@ -27,17 +27,24 @@ class Candidates:
         self.nameless: list[Device] = []
         known = places_of(machine)
         self.everywhere, self.is_partial = {*known.values()}, not machine.listing.is_final
+        sound = {gpu for gpu in machine.by_place.values() if not machine.entry_of(gpu).status}
+        unnamable: list[Device] = []
         for gpu in gpus:
             if gpu.parent in gpus:
                 raise ValueError(f"{gpu} is part of {gpu.parent}. Give only one of the two.")
             place = known.get(known_uuid(gpu) or "")
             if place is None:
-                self.nameless.append(gpu)
+                (unnamable if gpu in sound else self.nameless).append(gpu)
             elif place not in self.places.values():
                 self.places[gpu] = place
         if request.count > (total := len(self.places) + len(self.nameless)):
             are = "is" if total == 1 else "are"
             advice = current_view(deadline) if request.devices is None else "Give more devices."
+            if unnamable:
+                advice = (
+                    f"A claim names a GPU by its UUID, and {unnamable[0]} has none of its own. To "
+                    "wait for room without reserving it, use gpuprobe.wait_for_memory."
+                )
             raise ValueError(
                 f"A claim of {request} can never be met: there {are} {total} to choose from. "
                 f"{advice}"

@@ -263,5 +263,5 @@ class Search:
                 reasons.append(verdict.obstacle or "available")
             text += f"\n  {gpu}: {'; '.join(reasons)}"
         for gpu in self._candidates.nameless:
-            text += f"\n  {gpu}: it is lost or not answering, or has no UUID of its own"
+            text += f"\n  {gpu}: it is lost or not answering"
         return text

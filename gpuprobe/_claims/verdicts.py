@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import _core
-from .._devices.processes import is_mps_server, is_on_host, label, largest_first
+from .._devices.processes import computes, is_on_host, label, largest_first
 from .._quantities import format_size
 from .bookings import room, room_once_ended
 from .gauge import Condition
@@ -54,7 +54,7 @@ def _who_computes(request: Request, condition: Condition, knows_pids: bool) -> s
     strangers = [
         process
         for process in processes
-        if _computes(process) and not (knows_pids and request.is_ours(_core.lineage(process.pid)))
+        if computes(process) and not (knows_pids and request.is_ours(_core.lineage(process.pid)))
     ]
     if strangers:
         return f"in use by {_name_processes(strangers)}"
@@ -66,11 +66,6 @@ def _who_computes(request: Request, condition: Condition, knows_pids: bool) -> s
     if unexplained > _MOST_UNEXPLAINED:
         return f"{format_size(unexplained)} is in use by processes that the driver does not list"
     return None
-
-
-def _computes(process: _core._NamedProcess) -> bool:
-    """A display server does not, nor does the MPS server, whose clients are listed themselves."""
-    return not (is_mps_server(process) or process.is_graphics_only)
 
 
 def _name_processes(processes: list[_core._NamedProcess]) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-
 from .. import _core
 from .._quantities import check_seconds
 from ..errors import SILENT
@@ -13,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ..errors import GpuProbeError
+    from .device import Device
     from .inventory import Inventory
     from .topology import View
 
@@ -29,12 +28,13 @@ class Deadline:
     epoch = 0
     inventory: Inventory | None = None
     is_spent_on_listing = False
-    comparison: tuple[_core.Readout, float] | None = None
+    uncompared: tuple[Device, ...] = ()  # They were taken to be of the others' model.
     view: View | None = None
 
     def __init__(self, timeout: float | None, *, may_block: bool = True) -> None:
         self.timeout = ENDLESS if timeout is None else check_seconds("timeout", timeout)
-        self._end = time.monotonic() + self.timeout
+        self.began = _core.awake_now()
+        self.end = self.began + self.timeout
         self._may_block = may_block
 
     @property
@@ -42,7 +42,7 @@ class Deadline:
         return self.timeout == ENDLESS
 
     def left(self) -> float:
-        return max(0.0, self._end - time.monotonic())
+        return max(0.0, self.end - _core.awake_now())
 
     def for_listing(self) -> float:
         """How long a survey may wait for one GPU, and still leave time to read the others."""

@@ -135,6 +135,13 @@ def make_device(
     return device
 
 
+def has_become(sick: Device, gpu: Device) -> bool:
+    """Whether `gpu` is the GPU that `sick` knew only by its place, or by what the user wrote."""
+    if isinstance(sick._key, str):
+        return not sick._name and gpu._uuid.startswith(sick._key)
+    return sick._key == ("", _core.last_index(gpu), None) and not gpu._parent
+
+
 def known_name(device: Device) -> str | None:
     """The name, if it can be given without asking the driver."""
     return device._name or None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ..errors import GpuProbeError
+    from .comparison import Comparison
 
 
 class Inventory:
@@ -24,7 +25,9 @@ class Inventory:
         self.gpus: list[Device] = []
         self.by_place: dict[int | tuple[int, int], Device] = {}
         self.usable: list[visible.Gpu] = []
-        self.models: tuple[frozenset[object], ...] | None = None  # topology.py reads them once.
+        # These two are topology.py's.
+        self.comparison: Comparison | None = None
+        self.has_warned = False
 
         uuids = _uuids(listing.gpus)
         for entry in listing.gpus:
@@ -71,6 +74,10 @@ class Inventory:
     @property
     def has_failures(self) -> bool:
         return bool(self._sick) or self._lacks_version
+
+    def entry_of(self, device: Device) -> _core._Gpu:
+        """What the listing says of one of its GPUs, or of a slice's parent."""
+        return self.listing.gpus[self.gpus.index(device.parent or device)]
 
     def doubt(self) -> GpuProbeError | None:
         """An error that leaves it unknown what CUDA shows of some GPU, and so of all after it."""

@@ -34,8 +34,9 @@ def largest_first(processes: list[_core._NamedProcess]) -> list[_core._NamedProc
     return sorted(processes, key=lambda process: -(process.used_memory or 0))
 
 
-def is_mps_server(process: _core._NamedProcess) -> bool:
-    return "nvidia-cuda-mps" in (process.command or "")
+def computes(process: _core._NamedProcess) -> bool:
+    """A display server does not, nor does the MPS server, whose clients are listed themselves."""
+    return not (process.is_graphics_only or process.is_mps_server)
 
 
 def _has_gpu_open(pid: int) -> bool:

@@ -7,7 +7,7 @@ from _operator import index
 
 from .. import _core
 from ..errors import DeviceNotFoundError
-from .device import known_uuid
+from .device import has_become, known_uuid
 from .inventory import inventory
 from .lookup import choose_devices, device
 from .topology import View, current_view, last_view
@@ -108,12 +108,17 @@ class Selection:
             found = uuids.index(which)  # With no driver, as on the machine that opens a pickle.
         else:
             gpu = device(which)
-            found = self.devices.index(gpu) if gpu in self.devices else None
+            found = self.devices.index(gpu) if gpu in self.devices else self._healed(gpu)
         if found is None:
             raise DeviceNotFoundError(
                 f"Device {which!r} was not read here. Choose from: {', '.join(self.names)}."
             )
         return found
+
+    def _healed(self, gpu: Device) -> int | None:
+        """The column of a GPU that could not tell its UUID when it was chosen."""
+        columns = (i for i, ours in enumerate(self.devices) if has_become(ours, gpu))
+        return next(columns, None)
 
 
 class PerDevice(Collection["T"]):

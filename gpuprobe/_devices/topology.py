@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import _operator
-import time
 
 from .. import _core, visible
-from ..errors import LOST, NO_PERMISSION, SILENT, DeviceNotFoundError, is_lacking
+from ..errors import LOST, SILENT, DeviceNotFoundError
 from .deadline import Deadline
 from .device import Device, known_uuid, make_device
 from .inventory import Inventory, as_cuda_has_it, inventory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
     from typing import SupportsIndex
-
-_MODEL = ("memory_total", "sm_clock_max")  # With the name, these tell models apart.
 
 
 class View:
@@ -36,12 +34,11 @@ class View:
         is_named = machine.has(uuids)
         if value != "" and not is_named and (error := machine.doubt()):
             raise error
-        self.is_settled = machine.settles(uuids)
-        self.is_lasting = is_named or (self.is_settled and not machine.has_failures)
-        if value != "" and not uuids:
-            _warn_of_guessed_ordinals(machine)
         order = None if self.follows_cuda else variables.order
+        deadline = deadline or Deadline(None)
         gpus = in_cuda_order(machine, value, order, deadline)
+        self.is_settled = machine.settles(uuids) and not deadline.uncompared
+        self.is_lasting = is_named or (self.is_settled and not machine.has_failures)
         self.translation = visible.translate(value, gpus, machine.driver_major, order=order)
         self.devices = tuple(
             make_device(place, "", None) if isinstance(place, str) else machine.by_place[place]
@@ -69,21 +66,6 @@ class View:
         return f"CUDA_VISIBLE_DEVICES is {setting}{problem}. {shown}{advice}"
 
 
-def _warn_of_guessed_ordinals(machine: Inventory) -> None:
-    """A lost GPU is taken to be like the others, which only several whole ones make likely."""
-    known = [gpu for gpu in machine.listing.gpus if gpu.is_identified]
-    lost = [gpu for gpu in machine.listing.gpus if not gpu.is_identified and gpu.status in LOST]
-    if lost and known and (len(known) == 1 or any(gpu.mig_enabled for gpu in known)):
-        import logging
-
-        logging.getLogger("gpuprobe").warning(
-            "NVML GPU %s was lost before it could be listed, and is numbered as a whole GPU like "
-            "the others. If it had MIG slices or was another model, ordinals are not what they "
-            "were: name GPUs by UUID.",
-            ", ".join(str(gpu.index) for gpu in lost),
-        )
-
-
 def uuids_in(value: str | None) -> list[str]:
     """The entries of CUDA_VISIBLE_DEVICES, if they are UUIDs."""
     return value.removesuffix(",").split(",") if value and visible.names_uuids(value) else []
@@ -104,15 +86,15 @@ def _as_value(uuids: list[str], machine: Inventory) -> str | None:
 
 
 def in_cuda_order(
-    machine: Inventory, value: str | None, order: str | None, deadline: Deadline | None = None
+    machine: Inventory, value: str | None, order: str | None, deadline: Deadline
 ) -> list[visible.Gpu]:
     """CUDA puts the fastest first, which matters only to indices, and among different models."""
     gpus = machine.usable
-    is_by_speed = order in (None, "FASTEST_FIRST")
-    if len(gpus) < 2 or not is_by_speed or value == "" or visible.names_uuids(value):
+    if value == "" or visible.names_uuids(value):
         return gpus
-    deadline = deadline or Deadline(None)
-    models = _models(machine, deadline)
+    is_by_speed = len(gpus) > 1 and order in (None, "FASTEST_FIRST")
+    models = _models(machine, deadline) if is_by_speed else ()
+    _warn_of_guessed_ordinals(machine, deadline.uncompared)
     if all(len(traits) < 2 for traits in models):
         return gpus
     from .cuda_order import fastest_first  # It needs subprocess, which is slow to import.
@@ -123,31 +105,41 @@ def in_cuda_order(
 
 
 def _models(machine: Inventory, deadline: Deadline) -> tuple[frozenset[object], ...]:
-    """The names, sizes and top clocks that occur. One that could not be read counts as new."""
+    """The names that occur, or if there is only one, the sizes and the top clocks."""
     entries = [entry for entry in machine.listing.gpus if entry.is_identified]
     names = frozenset(entry.name or entry.index for entry in entries)
-    if len(names) > 1:
+    if len(names) > 1 or len(entries) < 2:
         return (names,)
-    if machine.models is None:
-        if not deadline.comparison:
-            readout = _core.Plan(_MODEL).post(tuple(machine.gpus[each.index] for each in entries))
-            allowed = min(_core.PATIENCE, max(deadline.for_listing(), deadline.left() / 4))
-            deadline.comparison = readout, time.monotonic() + allowed
-        readout, until = deadline.comparison
-        deadline.wait(
-            lambda left: (
-                readout.wait(min(left, until - time.monotonic())) or time.monotonic() >= until
-            )
+    if not machine.comparison:
+        from .comparison import Comparison
+
+        in_mig_mode = {machine.gpus[entry.index] for entry in entries if entry.mig_enabled}
+        machine.comparison = Comparison(
+            [machine.gpus[entry.index] for entry in entries], in_mig_mode
         )
-        by_gpu, deadline.comparison = readout.answers(), None
-        deadline.tidy()
-        found: list[set[object]] = [set() for _ in _MODEL]
-        for gpu in by_gpu:
-            for seen, value, status in zip(found, gpu.values, gpu.statuses, strict=True):
-                if not (is_lacking(status) or status in (*LOST, NO_PERMISSION, SILENT)):
-                    seen.add(-len(seen) - 1 if status else value)  # No reading is negative.
-        machine.models = tuple(map(frozenset, found))
-    return machine.models
+    return machine.comparison.traits(deadline)
+
+
+def _warn_of_guessed_ordinals(machine: Inventory, uncompared: Collection[Device]) -> None:
+    """A GPU that does not answer is taken to be like the others, which several make likely."""
+    unread = {*map(_core.last_index, uncompared)}
+    known, unknown = [], []
+    for gpu in machine.listing.gpus:
+        if gpu.is_identified and gpu.index not in unread:
+            known.append(gpu)
+        elif gpu.is_identified or gpu.status in (*LOST, SILENT):
+            unknown.append(str(gpu.index))
+    is_likely = len(known) > 1 and not any(gpu.mig_enabled for gpu in known)
+    if unknown and (known or unread) and not (is_likely or machine.has_warned):
+        import logging
+
+        machine.has_warned = True
+        logging.getLogger("gpuprobe").warning(
+            "NVML GPU %s is lost or has not answered yet, and is numbered as a whole GPU like the "
+            "others. If it has MIG slices or is another model, these are not CUDA's ordinals: "
+            "allow it longer, or name GPUs by UUID.",
+            ", ".join(unknown),
+        )
 
 
 def current_view(deadline: Deadline | None = None) -> View:

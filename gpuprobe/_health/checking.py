@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from .._catalog import plan_for
 from .._devices.deadline import Deadline
+from .._devices.inventory import inventory
 from .._devices.lookup import reusable
-from .._devices.selection import select
+from .._devices.selection import Selection, numbering_now, select
 from .._quantities import check_seconds
 from .._sampling.steps import finding, run
+from ..errors import GpuProbeError
 from .results import HealthReport
 from .rules import HEALTH_METRICS
 from .verdict import assess
@@ -37,10 +39,20 @@ def health(devices: Devices = None, timeout: float | None = 5) -> HealthReport:
 
 def checking_health(devices: Devices, deadline: Deadline) -> Steps[HealthReport]:
     devices = reusable(devices)
-    selection = yield from finding(lambda: select(devices, deadline))
+    selection = yield from finding(lambda: _select(devices, deadline))
     check = Check(selection.devices)
     yield check.readout, deadline.left()
     return HealthReport(selection, check.collect())
+
+
+def _select(devices: Devices, deadline: Deadline) -> Selection:
+    """A sick GPU can leave it unknown which are visible, and that is when a report is needed."""
+    try:
+        return select(devices, deadline)
+    except GpuProbeError:
+        if devices is not None or not (machine := inventory(deadline)).doubt():
+            raise
+        return Selection(tuple(machine.gpus), numbering_now(deadline))
 
 
 def wholes_of(devices: Sequence[Device]) -> tuple[Device, ...]:

@@ -37,6 +37,8 @@ def assess(device: Device, values: Sequence[float], statuses: Sequence[int]) -> 
         unchecked |= dict.fromkeys(_CHECKS_OF[name], _excuse(device, name, failure))
     if not readings or not all(map(is_lacking, failures.values())):
         faults = _of_failures(device, failures, bool(readings))
+        if impossible := [name for name, failure in failures.items() if failure == IMPOSSIBLE]:
+            faults.append(_of_impossible(impossible))
     findings = tuple(sorted(faults + judge(readings), key=lambda f: _GRAVEST.index(f.severity)))
     status = worst(finding.severity for finding in findings)
     return Health(
@@ -52,6 +54,16 @@ def assess(device: Device, values: Sequence[float], statuses: Sequence[int]) -> 
 def unreadable(cause: object) -> Finding:
     action = "Run `gpuprobe doctor` there."
     return Finding(code="unreadable", severity=FAILING, message=str(cause), action=action)
+
+
+def _of_impossible(metrics: list[str]) -> Finding:
+    """Only a note, since virtualisation layers give such figures for healthy GPUs."""
+    return Finding(
+        code="impossible_reading",
+        severity=NOTE,
+        message=f"The driver gave figures that cannot be true for: {', '.join(metrics)}.",
+        action=f"Unless a quota or vGPU layer is in use, the GPU may be failing. {_XID}.",
+    )
 
 
 def _of_failures(device: Device, failures: dict[str, int], has_readings: bool) -> list[Finding]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from .. import _core
-from .._devices.processes import label
+from .._devices.processes import computes, label
 from .._devices.selection import Selection, numbering_now
 from .._sampling.sampler import Sampler
 from .._sampling.window import Window
@@ -125,5 +125,5 @@ def _strangers(gpu: _core.Device, seconds: float) -> tuple[str, ...]:
     return tuple(
         label(each)
         for each in inspection.details(0).processes.value
-        if not (each.is_graphics_only or _core.is_of_this_family(each.pid))
+        if computes(each) and not _core.is_of_this_family(each.pid)
     )

@@ -40,8 +40,11 @@ def describe(m: Summary) -> str:
         lines += table_lines(labels, dict(_column(m, n) for n in more[start : start + 3]))
     if "power" in m.energy_source:
         lines.append("* Integrated from power, and not from the driver's counter.")
-    if m.too_short:
-        lines.append(f"Too short to trust for: {', '.join(m.too_short)}.")
+    is_unsampled = "memory_used" not in m._ended().intervals
+    if is_unsampled:
+        lines.append("The peak is of the window's two ends: its sampler does not read memory_used.")
+    if short := [name for name in m.too_short if not (is_unsampled and name == "memory_used")]:
+        lines.append(f"Too short to trust for: {', '.join(short)}.")
     lines += [f"! {label}: {error}" for label, error in zip(labels, m.errors, strict=True) if error]
     if m.stale:
         lines.append("The driver was not answering, so some of the data is stale.")

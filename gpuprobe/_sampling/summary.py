@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 NAN = float("nan")
+_MOST_WATTS = 100_000  # As for a reading of the power, in csrc/nvml/readings.hpp.
 
 # What every window sums up, and what it reads afresh at its two ends.
 METRICS: tuple[str, ...] = ("memory_used", "gpu_util", "power", "energy")
@@ -74,6 +75,8 @@ class Closed:
         change = tally.end - tally.start
         if kind == "flags" and change == change:
             return float(int(tally.end) & ~int(tally.start))
+        if name == "energy" and change > _MOST_WATTS * (self.seconds + 1):  # It has jumped.
+            return NAN
         return NAN if kind == "counter" and change < 0 else change  # It was reset.
 
     def energy(self, gpu: _core._Results) -> tuple[float, str]:

@@ -68,7 +68,7 @@ def waiting_for_memory(
     except DriverTimeoutError as error:
         raise SilentWaitError(str(error)) from None
 
-    enough_since, looked_at = None, 0.0
+    enough_since, looked_at, last_took = None, 0.0, 0.0
     while True:
         asked_at, silence = time.monotonic(), None
         try:
@@ -80,9 +80,11 @@ def waiting_for_memory(
         else:
             _check_possible(gpu, wanted, min(total, available + used))
             now = time.monotonic()
+            # What two reads in a row took is the driver's pace, and no gap.
+            pace, last_took = min(now - asked_at, last_took), now - asked_at
             if available < wanted:
                 enough_since = None
-            elif enough_since is None or now - looked_at > interval + _core.PATIENCE:
+            elif enough_since is None or now - looked_at > interval + pace + _core.PATIENCE:
                 enough_since = now  # Nobody saw what happened in a gap.
             if enough_since and now - enough_since >= stable_for:
                 return int(available)

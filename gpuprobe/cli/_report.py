@@ -12,7 +12,7 @@ from .._claims.report import holders
 from .._devices.deadline import Deadline
 from .._devices.device import known_name, known_uuid
 from .._devices.inventory import Inventory, inventory
-from .._devices.processes import is_mps_server, process_name
+from .._devices.processes import process_name
 from .._devices.topology import current_view
 from .._health.checking import Check
 from .._health.results import NOTE
@@ -168,4 +168,4 @@ def _process(process: _core._NamedProcess) -> dict[str, Any]:
 
 
 def _is_of_mps(process: _core._NamedProcess) -> bool:
-    return process.is_mps_client or is_mps_server(process)
+    return process.is_mps_client or process.is_mps_server

@@ -96,6 +96,8 @@ def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[R
         notes.append(f"Claims are not shown. {problem}")
     if any(row["unified_memory"] for row in rows):
         notes.append("* The host's memory, which this GPU shares.")
+    if not view:
+        notes.append("Until that GPU can be listed, no CUDA ordinal is known.")
     if view and view.translation.problem:
         source = "" if view.value is None else "CUDA_VISIBLE_DEVICES: "
         notes.append(f"{source}{view.translation.problem}.")

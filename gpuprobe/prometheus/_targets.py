@@ -63,7 +63,7 @@ class Roster:
                 if entry.index not in places or not entry.status:
                     wanted.setdefault(gpu, [])
 
-        sound = {gpu for gpu in machine.by_place.values() if not _entry(gpu, machine).status}
+        sound = {gpu for gpu in machine.by_place.values() if not machine.entry_of(gpu).status}
         bus_ids = _bus_ids({gpu.parent or gpu for gpu in wanted if gpu in sound}, deadline)
         for gpu, known in wanted.items():
             if gpu in sound and (not known or (gpu.parent or gpu) in bus_ids):
@@ -106,10 +106,6 @@ def _identify(gpu: Device, machine: Inventory) -> Device:
     return found[0] if len(found) == 1 else gpu
 
 
-def _entry(gpu: Device, machine: Inventory) -> _core._Gpu:
-    return machine.listing.gpus[machine.gpus.index(gpu.parent or gpu)]
-
-
 def _bus_ids(wanted: set[Device], deadline: Deadline) -> dict[Device, str]:
     """Empty for a GPU that has none, and left out for one that fails to tell."""
     gpus = tuple(wanted)
@@ -125,7 +121,7 @@ def _bus_ids(wanted: set[Device], deadline: Deadline) -> dict[Device, str]:
 
 def _describe(gpu: Device, machine: Inventory, bus_id: str | None) -> Iterator[Target]:
     """As in dcgm-exporter, a GPU that has slices is shown as those, under its own UUID."""
-    entry, labels = _entry(gpu, machine), _labels(gpu.parent or gpu, machine, bus_id)
+    entry, labels = machine.entry_of(gpu), _labels(gpu.parent or gpu, machine, bus_id)
     if not entry.slices:
         yield Target(gpu, labels, is_complete=bus_id is not None)
     for part in entry.slices:

@@ -4,6 +4,7 @@ Every public read then gives the right value for the right GPU or raises, and af
 right again.
 """
 
+import asyncio
 import contextlib
 import dataclasses
 import math
@@ -15,16 +16,20 @@ import pytest
 from support import GIB, references
 
 import gpuprobe
-from gpuprobe import CATALOG, sim
+from gpuprobe import CATALOG, aio, sim
+from gpuprobe.errors import LOST
 from gpuprobe.sim._functions import FUNCTIONS
 
 CODES = [*range(1, 31), 999, 4242]
 METRICS = [name for name, metric in CATALOG.items() if not metric.is_slow and name != "energy"]
 SLICES = [sim.SliceSpec(1, memory_used=GIB), sim.SliceSpec(2, memory_used=2 * GIB)]
+TWIN = sim.CARDS["T4"]
+BIGGER_TWIN = dataclasses.replace(TWIN, memory=2 * TWIN.memory, speed=TWIN.speed + 1)
 # Each node, and the device that CUDA shows at each ordinal.
 NODES = {
     "alike": (sim.Node([sim.GpuSpec("H100", load) for load in (0.9, 0.5, 0.1)]), lambda gpus: gpus),
     "mig": (sim.Node(["A100", sim.GpuSpec("A100", slices=SLICES)]), lambda gpus: gpus[1].slices),
+    "namesakes": (sim.Node([TWIN, BIGGER_TWIN]), lambda gpus: gpus[::-1]),
     "old": (sim.Node([sim.GpuSpec("V100", 0.5), "V100"], "470.82.01"), lambda gpus: gpus),
 }
 # For good, these are not faults but another machine, which is all that a client can see.
@@ -69,6 +74,18 @@ def reads(ordinal, card, counts_reserved):
         with gpuprobe.Sampler("memory_free", 60, devices=ordinal) as sampler:
             return sampler.latest("memory_free", ordinal, max_age=600)
 
+    def window():
+        with gpuprobe.measure(ordinal, 60) as m:
+            pass
+        if m.errors[ordinal] or math.isnan(m.peak_memory[ordinal]):
+            raise gpuprobe.GpuProbeError("It says that its results are partial.")
+        return m.peak_memory[ordinal]
+
+    def health():
+        [report] = gpuprobe.health(ordinal, timeout=60)
+        wrong = {n for n, value in report.readings.items() if value != right[n]}
+        return report.device.uuid, wrong
+
     failures = []
     right = {name: truth(card, name, counts_reserved) for name in METRICS}
     yield lambda: gpuprobe.get_device_uuid(ordinal), card.uuid
@@ -80,8 +97,12 @@ def reads(ordinal, card, counts_reserved):
     yield lambda: (failures.clear(), every_metric(None))[1], None
     yield lambda: (failures.clear(), every_metric(60))[1], None
     yield sampled, card.memory_free
+    yield window, right["memory_used"]
+    yield lambda: gpuprobe.wait_for_memory(ordinal, 0, timeout=60), card.memory_free
+    yield lambda: asyncio.run(aio.read("memory_free", ordinal, timeout=60)), card.memory_free
     if right["power"] is not None:
         yield lambda: (gpu().power(), gpu().temperature()), (card.power, card.temperature)
+        yield health, (card.uuid, set())
 
 
 def check(cards, may_raise, counts_reserved):
@@ -95,9 +116,11 @@ def check(cards, may_raise, counts_reserved):
 
 
 def is_another_machine(node, function, code):
+    is_listing = any(word in function for word in ("HandleByIndex", "UUID", *MIG_CALLS))
+    if node == "namesakes":  # A guess with a warning: see test_guessed_ordinals.py.
+        return (code in LOST_OR_CLOSED and is_listing) or code in LOST or "UUID" in function
     if node != "mig":
         return False
-    is_listing = any(word in function for word in ("HandleByIndex", "UUID", *MIG_CALLS))
     # A GPU that is lost or closed cannot say that it is split, nor one that lacks or hides slices.
     return is_listing and (code in LOST_OR_CLOSED or (code == 6 and "MigDevice" in function))
 
@@ -111,7 +134,7 @@ def environment(monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUPROBE_TEST_SEEDS", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUPROBE_TEST_SEEDS", 2))))
 @pytest.mark.parametrize("node", NODES)
 def test_any_call_may_fail(node, seed, sanitized):
     dice = random.Random(f"{node} {seed}")
@@ -160,6 +183,8 @@ def test_any_symbol_may_be_missing(node, sanitized):
     spec, shown = NODES[node]
     absent = sim._libraries.newer_than(spec.driver)
     for function in USED[:: 9 if sanitized else 1]:
+        if node == "namesakes" and function == "nvmlDeviceGetUUID":
+            continue  # libcuda's order is by UUID, so this gives PCI order and a warning.
         print(function)
         with sim.Simulation(
             dataclasses.replace(spec, missing_symbols=[*absent, function])

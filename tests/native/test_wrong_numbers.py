@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from support import GIB, cli, more_samples, python, references
+from support import GIB, cli, more_samples, python, references, wait_until
 
 import gpuprobe
 import gpuprobe.pynvml as dropin
@@ -63,18 +63,6 @@ def test_the_simulator_says_how_to_take_a_uuid_away(gpu_sim):
 def test_a_process_of_an_impossible_size_has_none(gpu_sim):
     gpu_sim.gpus[0].add_process(13, 2**50)
     assert gpuprobe.device(0).processes() == [(13, None)]
-
-
-@pytest.mark.parametrize(
-    ("gpu_sim", "is_a_guess"),
-    [("mig", True), ("mixed", True), ("h100", False)],
-    indirect=["gpu_sim"],
-)
-def test_ordinals_that_rest_on_a_guess_are_announced_once(gpu_sim, caplog, is_a_guess):
-    gpu_sim.gpus[1].lost = True
-    for _ in range(3):
-        gpuprobe.get_free_memory_bytes(0)
-    assert caplog.text.count("NVML GPU 1 was lost before it could be listed") == is_a_guess
 
 
 @pytest.mark.gpu_sim("unified")
@@ -142,6 +130,8 @@ def test_gpus_with_one_uuid_or_none_are_told_apart(gpu_sim, has_uuids):
         gpuprobe.DeviceNotFoundError, match="by ordinal" if has_uuids else "No device"
     ):
         gpuprobe.device(f"GPU-{BARE}")
+    with pytest.raises(ValueError, match="has none of its own"), gpuprobe.claim(timeout=60):
+        pass
 
 
 @pytest.mark.gpu_sim(
@@ -158,6 +148,14 @@ def test_mps_clients_are_listed_and_doctor_speaks_of_them(gpu_sim):
         gpu_sim.gpus[0].add_process(pid, GIB, mps=pid > 10)
     assert gpuprobe.device(0).processes() == [(pid, GIB) for pid in (10, 11, 12)]
     assert "MPS is in use. It renumbers" in cli("doctor").stdout
+
+
+@pytest.mark.gpu_sim("single")
+def test_the_mps_server_is_not_another_job(gpu_sim):
+    gpu_sim.gpus[0].add_process(4_000_000, GIB, name="/usr/bin/nvidia-cuda-mps-server")
+    assert gpuprobe.device(0).read("other_processes") == 0
+    gpu_sim.gpus[0].add_process(4_000_001, GIB, mps=True)
+    assert gpuprobe.device(0).read("other_processes") == 1
 
 
 @pytest.mark.parametrize(
@@ -242,22 +240,6 @@ def test_once_cuda_has_started_its_ordinals_count(gpu_sim, visible):
     assert output.splitlines() == ["[1]", "[2, 4]", "[2, 4]", "[2, 4]"]
 
 
-SMALL = sim.Card("NVIDIA GeForce RTX 3060", "8GiB", (8, 6), 170, speed=1)
-
-
-@pytest.mark.parametrize(
-    "faster",
-    [
-        sim.GpuSpec(dataclasses.replace(SMALL, memory=12 * GIB, speed=2)),
-        sim.GpuSpec(dataclasses.replace(SMALL, speed=2), sm_clock_max=1900),
-    ],
-)
-def test_models_that_share_a_name_follow_cuda(faster, visible):
-    visible("0,1")
-    with sim.Simulation(sim.Node([sim.GpuSpec(SMALL), faster])):
-        assert [gpu.nvml_index for gpu in gpuprobe.devices()] == [1, 0]
-
-
 def test_errors_name_their_likely_cause(gpu_sim):
     gpus = gpuprobe.devices()
     for index, error in ((0, "INVALID_ARGUMENT"), (1, "NOT_SUPPORTED"), (2, "UNKNOWN")):
@@ -332,6 +314,60 @@ def test_a_suspension_is_not_blamed_on_the_driver(gpu_sim):
         assert child.communicate("\n")[0] == "False False None\n"
 
 
+@pytest.mark.parametrize("function", ["nvmlDeviceGetPowerUsage", "nvmlDeviceGetCount"])
+def test_a_suspension_uses_up_no_timeout(gpu_sim, function):
+    gpu_sim.hang(function)  # So that it is stopped while it waits.
+    code = "import gpuprobe; print(*{each.status for each in gpuprobe.health(timeout=4)})"
+    with subprocess.Popen([sys.executable, "-c", code], cwd="/", stdout=subprocess.PIPE) as child:
+        wait_until(lambda: gpu_sim.calls(function + "_v2" * ("Count" in function)))
+        time.sleep(0.2)
+        child.send_signal(signal.SIGSTOP)
+        time.sleep(4)
+        gpu_sim.heal()
+        child.send_signal(signal.SIGCONT)
+        assert child.communicate()[0] == b"ok\n"
+
+
+@pytest.mark.gpu_sim("mig")
+def test_what_a_mig_parent_withholds_is_no_fault(gpu_sim):
+    parent = gpuprobe.device(0).parent
+    with Sampler(interval=0.001, devices=parent) as sampler, measure(sampler=sampler) as m:
+        more_samples(sampler)
+    assert (sampler.stats().errors[parent], m.errors[parent]) == (0, None)
+    assert isinstance(sampler.stats().last_error[parent], gpuprobe.GpuProbeError)
+    gpu_sim.gpus[0].fail("nvmlDeviceGetMemoryInfo", "NO_PERMISSION")
+    with measure(whole := gpuprobe.physical_devices()[0]) as m:
+        pass
+    assert isinstance(m.errors[whole], gpuprobe.AccessError)
+
+
+def test_an_energy_counter_that_jumps_is_not_believed(gpu_sim):
+    card = gpu_sim.gpus[0]
+    with measure(0) as m:
+        time.sleep(0.2)
+        card.energy = 1e11
+    assert m.energy_source[0] != "counter"
+    assert not m.energy[0] > card.power * m.seconds * 1.01
+
+
+def test_health_tells_of_impossible_figures(gpu_sim):
+    gpu_sim.gpus[0].temperature = 511
+    [finding] = gpuprobe.health(0)[0].findings
+    assert (finding.code, "temperature" in finding.message) == ("impossible_reading", True)
+
+
+def test_a_peak_that_was_not_sampled_says_so(gpu_sim):
+    with measure(sampler=Sampler("power")) as m:
+        pass
+    assert "its sampler does not read memory_used" in str(m)
+
+
+def test_memory_can_stay_free_on_a_slow_driver(gpu_sim):
+    gpuprobe.device(4)
+    gpu_sim.set_latency("nvmlDeviceGetMemoryInfo", 0.6)
+    assert gpuprobe.wait_for_memory(4, "1GiB", timeout=60, stable_for=0.1) > GIB
+
+
 @pytest.mark.parametrize("is_started", [False, True])
 def test_a_shared_sampler_runs_while_any_window_needs_it(gpu_sim, is_started):
     sampler, card = Sampler(interval=0.001), gpu_sim.gpus[4]
@@ -366,6 +402,21 @@ def test_a_forked_child_cannot_read_its_parents_sampler(gpu_sim, forking_beside_
                 os._exit(0)
             os.wait()
     """)
+
+
+def test_a_forked_child_is_told_that_the_window_and_the_stats_are_frozen(
+    gpu_sim, forking_beside_threads
+):
+    output = python("""
+        import os, gpuprobe
+        with gpuprobe.Sampler() as sampler, gpuprobe.measure(sampler=sampler) as m:
+            child = os.fork()
+        if child == 0:
+            print(sampler.stats().stale, m.errors[0], flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert output.startswith("True The results are partial") and "before a fork" in output
 
 
 @pytest.mark.parametrize("function", ["nvmlDeviceGetPowerUsage", "nvmlDeviceGetCount"])

@@ -44,7 +44,7 @@ Status take_census(const Target& target, Census& census) {
   return status;
 }
 
-Reading tally(const Census& census, unsigned key) {
+Reading tally(const Library& nvml, const Census& census, unsigned key) {
   if (!census.has_local_ids && !census.processes.empty()) return Reading::failed(kHostIds);
   if (census.omits_us) return Reading::failed(kUnlisted);
   const bool with_children = key != kOwnMemory;
@@ -56,7 +56,8 @@ Reading tally(const Census& census, unsigned key) {
       is_ours = os::is_descendant(process.pid);
     }
     if (key == kOtherProcesses) {
-      total += !is_ours && process.kind != Process::kGraphics;
+      total += !is_ours && process.kind != Process::kGraphics &&
+               !is_mps_server(read_command(nvml, process.pid));
     } else if (is_ours) {
       if (!process.used_memory || (*process.used_memory == 0 && !census.has_true_zeros))
         return Reading::failed(kSizeHidden);
@@ -70,7 +71,7 @@ Status ask_ownership(const Request& request) {
   Census census;
   if (const Status status = take_census(request.target, census); !ok(status)) return status;
   for (std::size_t i = 0; i < request.count; ++i)
-    request.readings[i] = tally(census, request.keys[i]);
+    request.readings[i] = tally(request.target.nvml, census, request.keys[i]);
   return NVML_SUCCESS;
 }
 
