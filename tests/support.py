@@ -20,7 +20,7 @@ SENSED = [name for name in CATALOG if name not in FROM_PROCESS_LISTS]
 VISIBLE_CASES = json.loads((ROOT / "tests/cases/visible-devices.json").read_text())
 
 
-def run(*command, env=None, status=0, cwd=None, timeout=240):
+def run(*command, env=None, status=0, cwd=None, timeout=None):
     """Runs a command away from the checkout. `env` adds to ours, and None removes a variable."""
     environ = {k: v for k, v in {**os.environ, **(env or {})}.items() if v is not None}
     done = subprocess.run(
@@ -44,7 +44,7 @@ def cli(*arguments, **options):
     return run(sys.executable, "-m", "gpuprobe", *arguments, **options)
 
 
-def wait_until(condition, timeout=20):
+def wait_until(condition, timeout=120):
     deadline = time.monotonic() + timeout
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"

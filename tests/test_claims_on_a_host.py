@@ -245,8 +245,10 @@ class TestFolder:
 
 
 def test_a_crowd_never_overlaps_or_overbooks():
-    counts = json.loads(run(sys.executable, ROOT / "tools/claim_crowd.py").stdout)
-    assert counts["claims"] >= 1000 and counts["killed"] >= 10 and counts["shared"] >= 10
+    # .ci/run has the whole crowd, which on a small machine starves the tests beside it.
+    options = "--processes", "16", "--claims", "300"
+    counts = json.loads(run(sys.executable, ROOT / "tools/claim_crowd.py", *options).stdout)
+    assert counts["claims"] >= 300 and counts["killed"] >= 3 and counts["shared"] >= 3
     assert counts["overlaps"] == counts["overbookings"] == 0
 
 

@@ -10,14 +10,13 @@ from support import ROOT, run, unavailable
 from unoptimised import UNOPTIMISED
 
 EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """The wheel is made from the sdist, and not from the checkout, and has passed auditwheel."""
     folder = tmp_path_factory.mktemp("dist")
-    run(ROOT / "tools/build-wheel", folder, env={"PYTHON": sys.executable}, timeout=800)
+    run(ROOT / "tools/build-wheel", folder, env={"PYTHON": sys.executable})
     return {"sdist": next(folder.glob("*.tar.gz")), "wheel": next(folder.glob("*.whl"))}
 
 
@@ -29,9 +28,7 @@ def test_it_installs_and_runs(built, source, tmp_path):
     python, gpuprobe = tmp_path / "env/bin/python", tmp_path / "env/bin/gpuprobe"
     requirement = built.get(source, f"git+{ROOT.as_uri()}")
     pip = (sys.executable, "-m", "pip", "--python", python)
-    run(
-        *pip, "install", "--no-cache-dir", "--no-compile", requirement, env=UNOPTIMISED, timeout=800
-    )
+    run(*pip, "install", "--no-cache-dir", "--no-compile", requirement, env=UNOPTIMISED)
     assert run(gpuprobe, "sim", "--", python, "-c", EXAMPLE).stdout.startswith("605.5 W, ok\n")
 
 

@@ -24,14 +24,13 @@ def test_benchmark_writes_labelled_results_and_a_chart(tmp_path):
 
 
 @pytest.mark.gpu_sim(sim.Node([sim.GpuSpec("T4", 0.3), sim.GpuSpec("H100", 0.5)]))
-@pytest.mark.timeout(600)
 def test_hardware_check_passes_and_only_reads(gpu_sim, tmp_path):
     (tmp_path / "nvidia-smi").write_text(NVIDIA_SMI)
     (tmp_path / "nvidia-smi").chmod(0o755)
     report = tmp_path / "report.md"
     command = (sys.executable, ROOT / "tools/hardware_check.py", "--quick", "-o", report)
     try:
-        run(*command, env={**UNOPTIMISED, "PATH": f"{tmp_path}:{os.environ['PATH']}"}, timeout=600)
+        run(*command, env={**UNOPTIMISED, "PATH": f"{tmp_path}:{os.environ['PATH']}"})
     finally:
         text = report.read_text()
         print(text)

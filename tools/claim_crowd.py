@@ -38,14 +38,14 @@ class Stay:
     end: float
 
 
-def work(log: Path, folder: Path) -> None:
+def work(parent: int, log: Path, folder: Path) -> None:
     os.environ["GPUPROBE_CLAIMS"] = str(folder)
     dice, notes = random.Random(), os.open(log, os.O_WRONLY | os.O_APPEND)
 
     def note(*facts: object) -> None:
         os.write(notes, json.dumps([os.getpid(), time.monotonic(), *facts]).encode() + b"\n")
 
-    while True:
+    while os.getppid() == parent:  # It must not outlive a parent that was killed.
         count = dice.choices([1, 2, 4, GPUS], [170, 24, 5, 1])[0]
         booked = dice.choice([0, 0, 15 * GIB, 30 * GIB, 50 * GIB])
         # A claim inside another does not wait its turn. Without these, few would ever race.
@@ -65,7 +65,8 @@ def crowd(size: int, claims: int, folder: Path, is_apart: bool) -> tuple[list[St
     killed_at: dict[int | None, float] = {}
 
     def start(seat: int) -> BaseProcess:
-        worker = context.Process(target=work, args=(log, folder / str(seat * is_apart)))
+        claims_folder = folder / str(seat * is_apart)
+        worker = context.Process(target=work, args=(os.getpid(), log, claims_folder))
         worker.start()
         return worker
 

@@ -29,10 +29,11 @@ def test_exits_with_daemon_threads(gpu_sim, times):
     # Each child runs the interpreter's whole shutdown. Forking only saves it the imports.
     output = python(
         f"""
-        import os, sys, time, numpy
+        import os, signal, sys, time, numpy
         from crowd import Crowd
         for run in range({times}):
             if (child := os.fork()) == 0:
+                signal.alarm(120)  # An exit that hangs shows as this signal.
                 Crowd().__enter__()
                 time.sleep(run % 7 / 1000)
                 sys.exit(7)
