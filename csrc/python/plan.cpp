@@ -81,10 +81,8 @@ void register_plan(py::module_& module) {
              self->withdraw();
              return fill(table, self->plan(), self->collect());
            })
-      .def("answers", [](const PostedReadout& self) {
-        self->withdraw();
-        return by_device(self->plan(), self->collect());
-      });
+      .def("answers",
+           [](const PostedReadout& self) { return by_device(self->plan(), self->collect()); });
 
   define_class<SharedPlan>(module, "Plan")
       .def(py::init([](const py::tuple& names) {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import _core
-from ..errors import LOST, NO_PERMISSION, is_lacking
+from ..errors import LOST, NO_PERMISSION, SILENT, is_lacking
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,60 +16,66 @@ _LACKING = "lacking"
 
 
 class _Question:
-    def __init__(self, gpu: Device, is_repeated: bool) -> None:
-        self.asked_at, self.is_repeated = _core.awake_now(), is_repeated
-        self.readout = _core.Plan(_TRAITS).post((gpu,))
+    """It outlives its caller's timeout, so that a silent GPU is asked only once."""
 
-    def wait(self, deadline: Deadline) -> bool:
+    def __init__(self, gpus: list[Device], is_repeated: bool) -> None:
+        self.asked_at, self.is_repeated = _core.awake_now(), is_repeated
+        self._gpus, self._readout = gpus, _core.Plan(_TRAITS).post(tuple(gpus))
+
+    def wait(self, deadline: Deadline) -> dict[Device, _core._Answers]:
         """It leaves the caller half of its time, in which to read the other GPUs."""
         allowed = min(max((deadline.end - self.asked_at) / 2, _MOMENT), _core.PATIENCE)
 
         def is_over(seconds: float) -> bool:
             patience = self.asked_at + allowed - _core.awake_now()
-            return self.readout.wait(min(seconds, patience)) or patience <= seconds
+            return self._readout.wait(min(seconds, patience)) or patience <= seconds
 
         if not deadline.wait(is_over):
             raise deadline.missed("compare the GPUs' models")
-        return self.readout.is_done()
+        return self._answers()
+
+    def has_failed(self, gpu: Device) -> bool:
+        is_done, status = self._readout.is_done(), _absence(self._answers()[gpu])
+        return status in LOST or (status == SILENT and is_done)
+
+    def _answers(self) -> dict[Device, _core._Answers]:
+        return dict(zip(self._gpus, self._readout.answers(), strict=True))
 
 
 class Comparison:
-    """Only answers are kept. A GPU that is lost or silent is asked again by the next call."""
+    """Only answers are kept. A GPU that is lost or silent is left to the next call."""
 
     def __init__(self, gpus: list[Device], in_mig_mode: set[Device]) -> None:
-        self._unread = set(gpus)
         self._in_mig_mode = in_mig_mode
-        self._questions: dict[Device, _Question] = {}
+        self._unread: dict[Device, _Question | None] = dict.fromkeys(gpus)
         self._traits: dict[tuple[Device, str], object] = {}
 
     def traits(self, deadline: Deadline) -> tuple[frozenset[object], ...]:
         """For each trait, the values that occur."""
-        if waiting := [*self._unread]:
-            for gpu in waiting:
-                self._ask(gpu, deadline)
-            for gpu in waiting:
-                self._hear(gpu, deadline)
+        if self._unread:
+            for _ in range(2):  # A loss may pass.
+                self._ask(deadline)
+                self._hear(deadline)
             deadline.tidy()
         deadline.uncompared = tuple(self._unread)  # First, since another thread may be reading too.
         known = [*self._traits.items()]
         return tuple(frozenset(v for (_, name), v in known if name == trait) for trait in _TRAITS)
 
-    def _ask(self, gpu: Device, deadline: Deadline) -> None:
-        """A loss is asked about a second time, since it may pass, and then once in each call."""
-        last = self._questions.get(gpu)
-        if last and not (last.readout.is_done() and _is_lost(last.readout)):
-            return
-        if not (last and last.is_repeated and last.asked_at >= deadline.began):
-            self._questions[gpu] = _Question(gpu, is_repeated=last is not None)
+    def _ask(self, deadline: Deadline) -> None:
+        def is_due(gpu: Device, last: _Question | None) -> bool:
+            if last is None:
+                return True
+            is_this_calls = last.is_repeated and last.asked_at >= deadline.began
+            return not is_this_calls and last.has_failed(gpu)
 
-    def _hear(self, gpu: Device, deadline: Deadline) -> None:
-        while (question := self._questions[gpu]).wait(deadline):
-            if not _is_lost(question.readout):
-                return self._keep(gpu, question.readout.answers()[0])
-            self._ask(gpu, deadline)
-            if self._questions[gpu] is question:
-                break
-        return None
+        if due := {gpu: last for gpu, last in self._unread.copy().items() if is_due(gpu, last)}:
+            self._unread |= dict.fromkeys(due, _Question([*due], is_repeated=any(due.values())))
+
+    def _hear(self, deadline: Deadline) -> None:
+        for question in filter(None, {*self._unread.copy().values()}):
+            for gpu, answers in question.wait(deadline).items():
+                if not _absence(answers):
+                    self._keep(gpu, answers)
 
     def _keep(self, gpu: Device, answers: _core._Answers) -> None:
         for trait, value, status in zip(_TRAITS, answers.values, answers.statuses, strict=True):
@@ -77,8 +83,9 @@ class Comparison:
                 continue
             # After a fault the GPU counts as a model of its own, so libcuda decides.
             self._traits[gpu, trait] = _LACKING if is_lacking(status) else gpu if status else value
-        self._unread.discard(gpu)
+        self._unread.pop(gpu, None)
 
 
-def _is_lost(readout: _core.Readout) -> bool:
-    return any(status in LOST for status in readout.answers()[0].statuses)
+def _absence(answers: _core._Answers) -> int:
+    """The status that shows the GPU to be lost or silent, or 0."""
+    return next((status for status in answers.statuses if status in (*LOST, SILENT)), 0)
