@@ -1,13 +1,11 @@
-"""The generated declarations, the stubs, the checkout and the build options."""
+"""The generated declarations, the stubs and the checkout."""
 
 import ast
 import graphlib
 import re
-import shutil
 import sys
 from pathlib import Path
 
-import pybind11
 from support import ROOT, python, run
 
 from gpuprobe import _core
@@ -60,26 +58,6 @@ def test_an_unbuilt_checkout_says_how_to_build():
     error = run(sys.executable, "-S", "-c", "import gpuprobe", cwd=ROOT, status=1).stderr
     assert f"pip install {ROOT}" in error
     assert "No module named" not in error
-
-
-def test_linking_at_build_time(gpu_sim, tmp_path):
-    options = {
-        "GPUPROBE_LINK_NVML": "ON",
-        "GPUPROBE_NVML": gpu_sim.library,
-        "Python_EXECUTABLE": sys.executable,
-        "pybind11_DIR": pybind11.get_cmake_dir(),
-        "CMAKE_BUILD_TYPE": "Debug",
-        "CMAKE_CXX_FLAGS_DEBUG": "",
-    }
-    run("cmake", "-GNinja", "-S", ROOT, "-B", tmp_path, *(f"-D{k}={v}" for k, v in options.items()))
-    run("cmake", "--build", tmp_path, "--target", "_core")
-    shutil.copytree(ROOT / "gpuprobe", tmp_path / "gpuprobe")
-    shutil.move(next(tmp_path.glob("_core*.so")), tmp_path / "gpuprobe")
-    code = """
-        import gpuprobe
-        print("libnvidia-ml" in open("/proc/self/maps").read(), gpuprobe.device_count())
-    """
-    assert python(code, cwd=tmp_path, env={"GPUPROBE_NVML_LIBRARY": None}) == "True 8"
 
 
 def test_imports_run_one_way():

@@ -20,16 +20,39 @@ def built(tmp_path_factory):
     return {"sdist": next(folder.glob("*.tar.gz")), "wheel": next(folder.glob("*.whl"))}
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_it_installs_and_runs(built, source, tmp_path):
-    if source == "git" and not (ROOT / ".git").exists():
-        unavailable("a git checkout")
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
-    python, gpuprobe = tmp_path / "env/bin/python", tmp_path / "env/bin/gpuprobe"
-    requirement = built.get(source, f"git+{ROOT.as_uri()}")
+def install(requirement, folder, *options):
+    """Gives the Python of a new environment that has it."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "env")
+    python = folder / "env/bin/python"
     pip = (sys.executable, "-m", "pip", "--python", python)
-    run(*pip, "install", "--no-cache-dir", "--no-compile", requirement, env=UNOPTIMISED)
-    assert run(gpuprobe, "sim", "--", python, "-c", EXAMPLE).stdout.startswith("605.5 W, ok\n")
+    run(*pip, "install", "--no-cache-dir", "--no-compile", *options, requirement, env=UNOPTIMISED)
+    return python
+
+
+def check_example(python):
+    done = run(python.with_name("gpuprobe"), "sim", "--", python, "-c", EXAMPLE)
+    assert done.stdout.startswith("605.5 W, ok\n")
+
+
+def test_the_wheel_installs_and_runs(built, tmp_path):
+    check_example(install(built["wheel"], tmp_path))
+
+
+def test_a_git_url_installs_and_runs(tmp_path):
+    if not (ROOT / ".git").exists():
+        unavailable("a git checkout")
+    check_example(install(f"git+{ROOT.as_uri()}", tmp_path))
+
+
+def test_the_sdist_installs_and_can_link_nvml(built, gpu_sim, tmp_path):
+    defines = "GPUPROBE_LINK_NVML=ON", f"GPUPROBE_NVML={gpu_sim.library}"
+    python = install(built["sdist"], tmp_path, *(f"-Ccmake.define.{each}" for each in defines))
+    check_example(python)
+    code = """if True:
+        import gpuprobe
+        print("libnvidia-ml" in open("/proc/self/maps").read(), gpuprobe.device_count())
+    """
+    assert run(python, "-c", code, env={"GPUPROBE_NVML_LIBRARY": None}).stdout == "True 8\n"
 
 
 def test_what_they_hold(built):

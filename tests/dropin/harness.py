@@ -33,7 +33,10 @@ def plain(value):
         return kind, address if kind.startswith("LP_struct") else bool(address)
     if isinstance(value, ctypes.Array) and (len(value) > 999 or ctypes.sizeof(value._type_) == 1):
         return kind, bytes(value).rstrip(b"\0")
-    if isinstance(value, list | tuple | ctypes.Array):
+    if isinstance(value, ctypes.Array):  # One empty element stands for all those at the end.
+        filled = len(bytes(value).rstrip(b"\0")) // ctypes.sizeof(value._type_)
+        return kind, len(value), [plain(item) for item in value[: filled + 2]]
+    if isinstance(value, list | tuple):
         return kind, [plain(item) for item in value]
     if isinstance(value, Exception):
         is_nvml = hasattr(value, "value")

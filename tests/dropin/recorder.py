@@ -89,7 +89,9 @@ def invent(value, seed):
     if isinstance(value, ctypes.Array) and value._type_ is ctypes.c_char:
         value.value = f"{number:x}".encode()[: len(value) - 1]
     elif isinstance(value, ctypes.Array | ctypes.Structure | ctypes.Union):
-        for name, part in list(parts(value).items())[:40]:
+        # Arrays within arrays multiply, and no invented count reaches past their fourth element.
+        is_inner = isinstance(value, ctypes.Array) and re.search(r"\.\d", seed)
+        for name, part in list(parts(value).items())[: 4 if is_inner else 40]:
             if name != "version":
                 invent(part, f"{seed}.{name}")
     elif isinstance(value, String):
