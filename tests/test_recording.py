@@ -55,6 +55,15 @@ def test_a_recording_outlives_a_command_that_clears_its_folder(gpu_sim, tmp_path
     assert (path.read_text(), "recorded" in done.stderr) == ("mine\n", False)
 
 
+def test_a_recording_that_is_moved_or_emptied(gpu_sim, tmp_path):
+    done = cli("record", "-o", "a.csv", "--", "mv", "a.csv", "b.csv", cwd=tmp_path)
+    assert f" in {tmp_path.resolve()}/b.csv" in done.stderr
+    empties = ": > c.csv; until grep -q GPU- c.csv; do sleep 0.1; done"
+    done = cli("record", "-o", "c.csv", "--", "sh", "-c", empties, cwd=tmp_path)
+    assert "starts again" in done.stderr
+    assert len(read_recording(tmp_path / "c.csv")) == 8
+
+
 def test_two_recorders_do_not_write_one_file(gpu_sim, tmp_path):
     recorder = *GPUPROBE, "record", "-f", "-o", tmp_path / "run.csv", "--"
     assert "another program is writing it" in run(*recorder, *recorder, "true", status=1).stderr

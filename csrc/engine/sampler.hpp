@@ -82,6 +82,7 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
 
   const Devices& devices() const { return devices_; }
   const std::vector<MetricId>& metrics() const { return metrics_; }
+  const std::vector<double>& intervals() const { return intervals_; }
   std::size_t cell_at(std::size_t metric, std::size_t device) const {
     return metric * devices_.size() + device;
   }
@@ -94,6 +95,8 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   // Seconds since the device that has been quiet the longest answered.
   double age() const;
   bool is_stale() const;
+  // When the last suspension of this process ended.
+  double awake_since() const;
   // Whether a question put at `since` has waited too long. Time in which this process was
   // suspended is not the driver's fault, and does not count.
   bool is_overdue(double since, Lane lane) const {
@@ -109,7 +112,6 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
  private:
   friend class Conductor;
 
-  double awake_since() const;
   // The conductor says when it will next run. If it oversleeps, the whole process has.
   void expect_back(double time);
   void publish(const Answer& answer);

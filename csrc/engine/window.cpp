@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "os/suspension.hpp"
+
 namespace gpuprobe::engine {
 namespace {
 
@@ -131,7 +133,12 @@ void Window::take(std::size_t i, std::size_t device, const Reading& reading, dou
   const Metric& row = metric(metrics_[i]);
   Line& line = lines_[at(i, device)];
   const double until = std::max(line.counted_until, std::min(time, stopped_at_));
-  const double elapsed = until - std::exchange(line.counted_until, until);
+  const double since = std::exchange(line.counted_until, until);
+  // No value stands for the time in which the process was suspended.
+  const double usual = i < sampler_->intervals().size() ? sampler_->intervals()[i] : os::kNever;
+  const bool was_suspended =
+      until - since > usual + os::suspension::kShortest && sampler_->awake_since() > since;
+  const double elapsed = was_suspended ? usual : until - since;
   const double held =
       row.looks_back() && !std::isnan(line.standing) ? reading.value : line.standing;
   if (!std::isnan(held)) {

@@ -60,9 +60,8 @@ void register_survey(py::module_& module) {
            [](engine::Survey& self, double seconds) {
              // While a GPU is sick each call with a timeout lists again, and must not queue for the
              // GIL.
-             if (self.wait(os::now() + std::min(seconds, kLongestHoldInVain))) return true;
-             return answering_signals(os::now() + seconds,
-                                      [&](double step) { return self.wait(step); });
+             const auto wait = [&](double until) { return self.wait(until); };
+             return holding_the_gil_first(kLongestHoldInVain, os::now() + seconds, wait, wait);
            })
       .def("collect", collect_listing);
   module.def("describe_gpu", describe_again, "index"_a);

@@ -36,11 +36,21 @@ bool answering_signals(double until, Wait&& wait) {
 constexpr double kLongestHold = 2.5e-3;
 constexpr double kLongestHoldInVain = 1e-3;
 
+// Runs `first(until)` with the GIL for at most `hold` seconds, and then `wait(until)` without it.
+template <typename First, typename Wait>
+bool holding_the_gil_first(double hold, double until, First&& first, Wait&& wait) {
+  const double suspended = os::time_suspended();
+  const double due = std::min(until, os::now() + hold);
+  if (first(due)) return true;
+  os::note_waking(due);
+  return answering_signals(until + os::time_suspended() - suspended, wait);
+}
+
 inline bool await_readout(engine::Readout& readout, double until) {
-  if (readout.is_quick() &&
-      readout.wait(std::min(until, os::now() + kLongestHold), kLongestHoldInVain))
-    return true;
-  return answering_signals(until, [&](double step) { return readout.wait(step); });
+  return holding_the_gil_first(
+      kLongestHold, until,
+      [&](double due) { return readout.is_quick() && readout.wait(due, kLongestHoldInVain); },
+      [&](double step) { return readout.wait(step); });
 }
 
 // A caller's share of a batch. The jobs that have not begun are taken back when it goes.

@@ -72,6 +72,17 @@ def ask_libcuda(environ: Mapping[str, str], nvml_path: str | None) -> list[str]:
 
 _questions: dict[object, Question] = {}
 _orders: dict[object, list[str] | None] = {}
+_locks: dict[int, threading.Lock] = {}
+
+
+def _the_question(key: object, nvml_path: str | None) -> Question:
+    """One for all threads. A forked child cannot wait for its parent's, nor trust its lock."""
+    pid = os.getpid()
+    with _locks.setdefault(pid, threading.Lock()):
+        if (key, pid) not in _questions:
+            environ = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+            _questions[key, pid] = Question(environ, nvml_path)
+        return _questions[key, pid]
 
 
 def fastest_first(
@@ -84,13 +95,9 @@ def fastest_first(
     try:
         if not all(uuids):
             raise OSError("a GPU does not answer")
-        own_key = key, os.getpid()  # A forked child cannot wait for its parent's.
-        if own_key not in _questions:
-            environ = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
-            _questions[own_key] = Question(environ, nvml_path)
-        is_answered = deadline.wait(_questions[own_key].wait)
-        if is_answered:
-            listed = [f"GPU-{bare}" for bare in _questions[own_key].answer()]
+        question = _the_question(key, nvml_path)
+        if deadline.wait(question.wait):
+            listed = [f"GPU-{bare}" for bare in question.answer()]
             if not set(uuids) <= set(listed):
                 raise OSError("it does not list every GPU")
             return _orders.setdefault(key, listed)

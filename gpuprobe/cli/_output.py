@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import GpuProbeError
-from ._streams import StdoutFailed
+from ._streams import StdoutFailed, say
 
 STANDARD_OUTPUT = "-"
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -118,6 +118,9 @@ class GrowingFile:
         return Unwritable(self._name, error)
 
     def append(self, lines: bytes) -> None:
+        if self._is_regular and os.fstat(self._descriptor).st_size < self._size:
+            say(f"another program has emptied {self._name}, so the recording starts again.")
+            self._size = os.lseek(self._descriptor, 0, os.SEEK_SET)
         if not self._size:
             lines = self._header + lines
             self._cut_back()
@@ -134,8 +137,8 @@ class GrowingFile:
 
     def close(self) -> None:
         try:
-            if self._is_regular and not os.fstat(self._descriptor).st_nlink:
-                self._write_anew()
+            if self._is_regular:
+                self._find_again()
         finally:
             os.close(self._descriptor)
 
@@ -146,12 +149,17 @@ class GrowingFile:
         if self._is_new:
             self._path.unlink(missing_ok=True)
 
-    def _write_anew(self) -> None:
-        """The file has been removed, as by a command that clears its output folder."""
-        with open(f"/proc/self/fd/{self._descriptor}", "rb") as removed:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("xb") as file:
-                shutil.copyfileobj(removed, file)
+    def _find_again(self) -> None:
+        """A command may move the file, or remove it as it clears its output folder."""
+        status, link = os.fstat(self._descriptor), f"/proc/self/fd/{self._descriptor}"
+        if not status.st_nlink:
+            with open(link, "rb") as removed:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with self._path.open("xb") as file:
+                    shutil.copyfileobj(removed, file)
+        elif not (self._path.exists() and os.path.samestat(status, self._path.stat())):
+            with suppress(OSError):
+                self._name = Path(os.readlink(link))
 
     def _cut_back(self) -> None:
         if self._is_regular:

@@ -11,7 +11,7 @@ from .. import _core
 from .._devices.lookup import started_torch_device
 from .._quantities import check_seconds
 from ..errors import GpuProbeError
-from ._launch import ALONE, host_name, read_launch
+from ._launch import ALONE, host_name, read_launch, worker_identity
 from ._meeting import Attendance, check_count
 from ._placing import mark_list_as_own, place_by_launcher
 from ._shares import Pool, read_pool, share_of
@@ -53,7 +53,7 @@ def isolate_cuda_device(
             "Give all of worker_type, rank, world_size, experiment_name and trial_name, or none."
         )
     launch = read_launch()
-    worker = str(given if meets else launch)
+    worker = str(given) if meets else worker_identity()
     # Trainers take any LOCAL_RANK to mean that a launcher has started them.
     virtual_local_rank = virtual_local_rank and (meets or launch.launcher != ALONE)
 
@@ -95,7 +95,7 @@ def isolate_cuda_device(
     os.environ[_RECEIPT] = json.dumps(
         {
             "worker": worker,
-            "launch": str(launch),
+            "launch": worker_identity(),
             "pid": os.getpid(),
             "is_own": is_own,
             "share": os.environ.get(_VISIBLE),

@@ -12,6 +12,7 @@ from ._launchers import FLUX, LAUNCHERS, SLURM, TORCH, Launcher
 from ._variables import launchers_value, number
 
 ALONE = "no launcher"
+_SIGNATURE = ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "CROSS_RANK")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Launch:
     local_size: int | None
     rank: int | None
     world_size: int | None
+    signature: str = ""  # What torchrun or DeepSpeed sets, and a script's own exports do not.
     outer: Launch | None = None  # Set if it has started several such launchers on this node.
     # Set if it has other tasks on this node, which may have started workers of other jobs.
     beside: Launch | None = None
@@ -48,7 +50,17 @@ def every_launch() -> list[Launch]:
 
 
 def read_launch() -> Launch:
+    return combine(every_launch())
+
+
+def worker_identity() -> str:
+    """The same for a worker's children, unless a launcher starts them."""
     found = every_launch()
+    # A worker may set torch's variables from the others at any time.
+    return f"{combine(found)} {[each.launcher for each in found if each.launcher != TORCH.name]}"
+
+
+def combine(found: list[Launch]) -> Launch:
     if not found:
         return Launch(ALONE, 0, 1, number("RANK"), number("WORLD_SIZE"))
     launch, *outers = found
@@ -95,6 +107,9 @@ def _read_row(row: Launcher) -> Launch | None:
             f"{row.local_rank.split()[0]} is {local_rank}, and must be below {size}, {local_size}."
         )
     launch = Launch(row.name, local_rank, local_size, number(row.rank), number(row.world_size))
+    if row is TORCH:
+        signature = " ".join(os.environ[name] for name in _SIGNATURE if name in os.environ)
+        launch = replace(launch, signature=signature)
     if launch.is_placed:
         return launch
     # With a local size alone, the world is on one node only if the two are equal.
@@ -117,8 +132,8 @@ def _spread(launch: Launch, nodes: int) -> Launch:
 def _is_described_better_by(outer: Launch, inner: Launch) -> bool:
     """Whether both are the same workers, as when a script exports LOCAL_RANK=$SLURM_LOCALID."""
     if inner.is_placed:
-        if inner.launcher == TORCH.name and "TORCHELASTIC_RUN_ID" in os.environ:
-            return False  # torchrun itself, whose numbers match by chance.
+        if inner.signature:
+            return False  # A launcher of its own, whose numbers match by chance.
         if outer.launcher == FLUX.name and inner.launcher != TORCH.name and inner.local_size == 1:
             return (outer.local_size or 1) > 1  # MPI started Flux itself, once on each node.
         if (

@@ -6,12 +6,11 @@ import json
 import logging
 import os
 from contextlib import suppress
-from dataclasses import replace
 
 from ..errors import GpuProbeError
 from . import _slurm
-from ._launch import ALONE, Launch, every_launch, numbering_launcher
-from ._launchers import SLURM
+from ._launch import ALONE, Launch, combine, every_launch, numbering_launcher
+from ._launchers import SLURM, TORCH
 
 # The list that one worker was last given, and the launchers that had started that worker.
 _OWNER = "GPUPROBE_ISOLATED_LIST"
@@ -39,10 +38,11 @@ def place_by_launcher(
     if visible <= 1:
         return 0, 1
     if (owner := json.loads(os.environ.get(_OWNER) or "{}")).get("list") == _list():
-        if owner["launches"] == [*map(str, every_launch())]:
+        inside = [each for each in every_launch() if str(each) not in owner["launches"]]
+        # torch's variables alone may only repeat those of the owner's launcher.
+        if not inside or ([each.launcher for each in inside] == [TORCH.name] != [launch.launcher]):
             return 0, 1
-        if str(launch.outer or launch.beside) in owner["launches"]:
-            launch = replace(launch, outer=None, beside=None)
+        return _place(visible, combine(inside), allow_sharing)
     if other := _may_have_same_list(visible, launch):
         logging.getLogger("gpuprobe").warning(
             "%s may have started other tasks on this node, and its variables do not say how they "
@@ -50,7 +50,7 @@ def place_by_launcher(
             "take the same ones. %s",
             other,
             visible,
-            "Give each its own." if launch.beside else _SAY_HOW,
+            _SAY_HOW if launch.launcher == ALONE else "Give each its own.",
         )
     return _place(visible, launch, allow_sharing)
 
@@ -62,7 +62,8 @@ def _list() -> str:
 def _may_have_same_list(visible: int, launch: Launch) -> str | None:
     """The launcher of tasks that cannot be counted among this worker's fellows."""
     if not launch.beside:
-        return numbering_launcher() if launch.launcher == ALONE else None
+        is_whole_job = launch.signature and launch.world_size == launch.local_size
+        return numbering_launcher() if launch.launcher == ALONE or is_whole_job else None
     is_bound = launch.beside.launcher == SLURM.name and visible < _slurm.gpus_on_node()
     return None if is_bound else launch.beside.launcher
 

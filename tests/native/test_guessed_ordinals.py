@@ -2,12 +2,15 @@
 
 import asyncio
 import dataclasses
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import GIB, wait_until
 
 import gpuprobe
 from gpuprobe import aio, sim
+from gpuprobe._devices import cuda_order
 
 SMALL = sim.Card("NVIDIA GeForce RTX 3060", "8GiB", (8, 6), 170, speed=1)
 FASTER = dataclasses.replace(SMALL, speed=2)
@@ -114,3 +117,21 @@ def test_health_reports_on_the_gpu_that_makes_the_ordinals_unknown(gpu_sim):
     assert [each.nvml_index for each in report if each.status != "ok"] == [2]
     with pytest.raises(gpuprobe.GpuProbeError, match="NVML GPU 2"):
         report[0]
+
+
+@pytest.mark.gpu_sim("mixed")
+@pytest.mark.filterwarnings("error")
+def test_threads_that_start_together_share_one_question_to_libcuda(gpu_sim, monkeypatch):
+    asked = []
+
+    def slow_to_start(*arguments):
+        asked.append(time.sleep(0.2))
+        return question(*arguments)
+
+    question = cuda_order.Question
+    monkeypatch.setattr(cuda_order, "Question", slow_to_start)
+    for kept in ("_questions", "_orders"):
+        monkeypatch.setattr(cuda_order, kept, {})
+    with ThreadPoolExecutor(8) as pool:
+        assert [*pool.map(lambda _: order(), range(8))] == [[1, 0]] * 8
+    assert len(asked) == 1

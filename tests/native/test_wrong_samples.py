@@ -1,5 +1,6 @@
 """Ways in which a sampler, a window or a wait could mislead."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -43,6 +44,26 @@ def test_a_suspension_is_not_blamed_on_the_driver(gpu_sim):
         time.sleep(1)
         child.send_signal(signal.SIGCONT)
         assert child.communicate("\n")[0] == "False False None\n"
+
+
+def test_no_sample_stands_for_a_suspension(gpu_sim):
+    gpu_sim.gpus[0].power = 600
+    code = """if True:
+        import gpuprobe
+        with gpuprobe.measure(0, 0.01) as m:
+            input("ready\\n")
+        power = m._closed.results[0].tallies["power"]
+        print(m.mean_power[0], m.seconds - power.seconds > 1.5)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], cwd="/", **pipes) as child:
+        child.stdout.readline()
+        child.send_signal(signal.SIGSTOP)
+        os.waitpid(child.pid, os.WUNTRACED)
+        time.sleep(2)
+        child.send_signal(signal.SIGCONT)
+        mean, is_left_out = child.communicate("\n")[0].split()
+    assert (float(mean), is_left_out) == (pytest.approx(600), "True")
 
 
 @pytest.mark.parametrize("function", ["nvmlDeviceGetPowerUsage", "nvmlDeviceGetCount"])

@@ -13,6 +13,7 @@ from gpuprobe.distributed._launchers import LAUNCHERS
 PREFIXES = (
     *(name for launcher in LAUNCHERS for name in launcher.variables),
     "SLURM",
+    "CROSS_RANK",
     "OMPI_",
     "TORCHELASTIC_",
     "GPU_DEVICES",

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("gpu_sim")
 
 CASES = json.loads((ROOT / "tests/cases/launchers.json").read_text())["cases"]
 TORCHRUN = "TORCHELASTIC_RUN_ID=none LOCAL_RANK=1 LOCAL_WORLD_SIZE=2"
+DEEPSPEED = "CROSS_RANK=0 LOCAL_SIZE=2 WORLD_SIZE=2"
 
 
 def step(task, tasks, gpus=8):
@@ -135,6 +136,8 @@ def test_several_workers_and_no_way_to_share(words):
     [
         (f"{step(1, 2)} {TORCHRUN} RANK=1 WORLD_SIZE=2", "Slurm"),
         (f"{ompi(3, 4)} {TORCHRUN} RANK=1 WORLD_SIZE=2", "Open MPI"),
+        (f"{ompi(1, 2)} {DEEPSPEED} LOCAL_RANK=1 RANK=1", "Open MPI"),
+        (f"PARALLEL_JOBSLOT=2 {TORCHRUN} RANK=1 WORLD_SIZE=2", "GNU parallel"),
         ("LSF_PM_TASKID=2", "blaunch"),
         ("PBS_VNODENUM=1", "pbsdsh"),
         ("PARALLEL_JOBSLOT=2", "GNU parallel"),
@@ -144,6 +147,21 @@ def test_tasks_that_may_take_the_same_gpus_are_told(words, launcher, caplog):
     export(words)
     assert isolate()[-1] == "7"
     assert f"{launcher} may have started other tasks" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("parent", "child"),
+    [
+        (TORCHRUN, "TORCHELASTIC_ERROR_FILE=/another"),
+        (step(1, 2), ompi(1, 2)),
+        (step(1, 2), f"{DEEPSPEED} LOCAL_RANK=1 RANK=1"),
+    ],
+)
+def test_a_new_worker_with_its_parents_numbers_is_not_its_parent(parent, child):
+    export(parent)
+    assert isolate() == list("4567")
+    code = "import gpuprobe.distributed as d; print(*d.isolate_cuda_device())"
+    assert python(code, env=dict(word.split("=") for word in child.split())) == "6 7"
 
 
 def test_workers_that_a_parent_has_left_one_gpu_are_told():
@@ -160,6 +178,8 @@ def test_workers_that_a_parent_has_left_one_gpu_are_told():
     ("outside", "inside", "share"),
     [
         (ompi(1, 2), "", "4567"),
+        (step(1, 2), "LOCAL_RANK=1 LOCAL_WORLD_SIZE=2", "4567"),
+        (step(1, 2), f"{DEEPSPEED} LOCAL_RANK=0 RANK=0", "45"),
         (ompi(1, 2), f"{TORCHRUN} RANK=3 WORLD_SIZE=4", "67"),
         ("", f"{ompi(1, 2)} {TORCHRUN} RANK=3 WORLD_SIZE=4", "7"),
     ],
