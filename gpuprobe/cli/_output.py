@@ -98,7 +98,8 @@ class GrowingFile:
         self._is_new = not path.exists()
         self._path = _real(path) if self._is_new and overwrite else path
         flags = os.O_CREAT | os.O_EXCL if self._is_new or not overwrite else 0
-        self._descriptor = os.open(self._path, os.O_WRONLY | flags, 0o666)
+        # Appending leaves no hole in a file that has been emptied, so its size shows that.
+        self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | flags, 0o666)
         self._is_regular = self._path.is_file()
         self._header, self._size = header, 0
         try:
@@ -120,7 +121,7 @@ class GrowingFile:
     def append(self, lines: bytes) -> None:
         if self._is_regular and os.fstat(self._descriptor).st_size < self._size:
             say(f"another program has emptied {self._name}, so the recording starts again.")
-            self._size = os.lseek(self._descriptor, 0, os.SEEK_SET)
+            self._size = 0
         if not self._size:
             lines = self._header + lines
             self._cut_back()
