@@ -168,6 +168,8 @@ def test_any_call_may_fail(node, seed, sanitized):
             victim.heal()
             if is_lasting and code in (4, 6) and "MigDeviceHandleByIndex" in function:
                 gpuprobe.shutdown()  # "No slice here" was an answer, and answers are kept.
+            if is_lasting and node == "namesakes" and code in (3, 13) and "UUID" in function:
+                gpuprobe.shutdown()  # So was "it has no UUID", without which there is no order.
             check(cards, False, is_old)
             assert gpuprobe.device_count() == len(cards)
             gpuprobe.shutdown()
