@@ -43,7 +43,7 @@ class Conductor::Round final : public Batch {
       if (track.due.none() || is_outstanding(device)) continue;
       const WorkerId worker = sampler_->devices_[device]->worker(lane_);
       // Somebody else's call may be stuck in this worker already.
-      const bool is_stuck = is_thorough && is_hung(worker);
+      const bool is_stuck = is_thorough && is_hung(worker) && !sampler_->has_just_resumed();
       track.plan = &plans_.try_emplace(track.due, sampler_->metrics_, track.due).first->second;
       track.due.reset();
       sampler_->states_[device].waiting(lane_) = is_stuck ? busy_since(worker) : now;

@@ -97,6 +97,8 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   bool is_stale() const;
   // When the last suspension of this process ended.
   double awake_since() const;
+  // A call that was under way during the suspension then only looks hung.
+  bool has_just_resumed() const { return os::now() - awake_since() < patience(Lane::kQuick); }
   // Whether a question put at `since` has waited too long. Time in which this process was
   // suspended is not the driver's fault, and does not count.
   bool is_overdue(double since, Lane lane) const {

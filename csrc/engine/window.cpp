@@ -37,7 +37,7 @@ std::shared_ptr<Readout> Window::read_ends() const {
   devices.reserve(columns_.size());
   for (const std::size_t column : columns_) devices.push_back(sampler_->devices().at(column));
   auto readout = std::make_shared<Readout>(ends_, std::move(devices));
-  readout->start(true);
+  readout->start(!sampler_->has_just_resumed());
   return readout;
 }
 
