@@ -27,14 +27,13 @@ class Candidates:
         self.nameless: list[Device] = []
         known = places_of(machine)
         self.everywhere, self.is_partial = {*known.values()}, not machine.listing.is_final
-        sound = {gpu for gpu in machine.by_place.values() if not machine.entry_of(gpu).status}
         unnamable: list[Device] = []
         for gpu in gpus:
             if gpu.parent in gpus:
                 raise ValueError(f"{gpu} is part of {gpu.parent}. Give only one of the two.")
             place = known.get(known_uuid(gpu) or "")
             if place is None:
-                (unnamable if gpu in sound else self.nameless).append(gpu)
+                (unnamable if gpu in machine.sound else self.nameless).append(gpu)
             elif place not in self.places.values():
                 self.places[gpu] = place
         if request.count > (total := len(self.places) + len(self.nameless)):

@@ -72,6 +72,11 @@ class Inventory:
         return [self.gpus[entry.index] for entry in self.listing.gpus if entry.status == SILENT]
 
     @property
+    def sound(self) -> set[Device]:
+        """The GPUs that were listed without fault, and their slices."""
+        return {gpu for gpu in self.by_place.values() if not self.entry_of(gpu).status}
+
+    @property
     def has_failures(self) -> bool:
         return bool(self._sick) or self._lacks_version
 

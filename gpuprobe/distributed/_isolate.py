@@ -52,8 +52,8 @@ def isolate_cuda_device(
         raise TypeError(
             "Give all of worker_type, rank, world_size, experiment_name and trial_name, or none."
         )
-    launch = read_launch()
-    worker = str(given) if meets else worker_identity()
+    launch, identity = read_launch(), worker_identity()
+    worker = str(given) if meets else identity
     # Trainers take any LOCAL_RANK to mean that a launcher has started them.
     virtual_local_rank = virtual_local_rank and (meets or launch.launcher != ALONE)
 
@@ -95,7 +95,7 @@ def isolate_cuda_device(
     os.environ[_RECEIPT] = json.dumps(
         {
             "worker": worker,
-            "launch": worker_identity(),
+            "launch": identity,
             "pid": os.getpid(),
             "is_own": is_own,
             "share": os.environ.get(_VISIBLE),

@@ -63,7 +63,7 @@ class Roster:
                 if entry.index not in places or not entry.status:
                     wanted.setdefault(gpu, [])
 
-        sound = {gpu for gpu in machine.by_place.values() if not machine.entry_of(gpu).status}
+        sound = machine.sound
         bus_ids = _bus_ids({gpu.parent or gpu for gpu in wanted if gpu in sound}, deadline)
         for gpu, known in wanted.items():
             if gpu in sound and (not known or (gpu.parent or gpu) in bus_ids):
