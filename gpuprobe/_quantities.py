@@ -33,6 +33,40 @@ def parse_size(size: float | str) -> int:
     )
 
 
+class MemorySize:
+    """A `free=` argument: some bytes of a GPU's memory, or a percentage of its total."""
+
+    def __init__(self, size: float | str) -> None:
+        text = size.strip() if isinstance(size, str) else ""
+        self._is_percent = text.endswith("%")
+        self._amount = _parse_percent(text) if self._is_percent else parse_size(size)
+        has_unit = self._is_percent or text[-1:].isalpha()
+        if not has_unit and 0 < float(size) < 2**20:
+            raise ValueError(
+                f"A size without a unit is in bytes, and {text or size} is less than 1 MiB. Give a "
+                'percentage of the total, such as "90%", or a unit, such as "60GiB".'
+            )
+
+    def of(self, total: float) -> int:
+        """Bytes, on a device that has `total`. Percentages round down, so that 100 of them fit."""
+        if self._is_percent and self._amount:
+            return max(1, int(total * self._amount / 100))
+        return int(self._amount)
+
+    def __bool__(self) -> bool:
+        return bool(self._amount)
+
+    def __str__(self) -> str:
+        return f"{self._amount:g}%" if self._is_percent else format_size(self._amount)
+
+
+def _parse_percent(text: str) -> float:
+    number = text.removesuffix("%").rstrip()
+    if number.isascii() and number.replace(".", "", 1).isdigit() and float(number) <= 100:
+        return float(number)
+    raise ValueError(f'A percentage is from 0 to 100, such as "90%": not {shorten(text)}.')
+
+
 def plain(text: str) -> str:
     """The text without the control characters that a terminal would obey."""
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -28,9 +28,9 @@ def claim(
 
     Args:
         count: How many GPUs.
-        free: The bytes, or a size such as "20GiB", that each must have free. Without it, no other
-            process may be computing on them.
-        share: Book only `free` bytes of each, and leave the rest to other bookings.
+        free: What each must have free: bytes, a size such as "20GiB", or a percentage of its total
+            such as "90%". Without it, no other process may be computing on them.
+        share: Book only that much of each, and leave the rest to other bookings.
         nvlink: Wait for GPUs of which every pair shares NVLink. Without it they are preferred.
         devices: Those to choose from; by default the visible ones.
         timeout: Seconds to wait; by default for ever.
@@ -40,7 +40,8 @@ def claim(
 
     Raises:
         WaitTimeoutError: On entering, after `timeout`. It names the holders.
-        ValueError: If the machine can never meet the claim.
+        ValueError: If the machine can never meet the claim, or `free` is a bare number under
+            1 MiB, other than 0.
     """
     from .block import Claim  # A program that never claims imports this module too.
     from .request import Request

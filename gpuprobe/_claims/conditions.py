@@ -22,7 +22,7 @@ class Condition:
 
     fault: str | None = None
     capacity: int | None = None  # None where the device does not tell its memory.
-    free = used = 0
+    free = used = total = 0
     is_unified = False
     compute_mode = 0
 
@@ -78,8 +78,8 @@ class ConditionReader:
             if fault := next((each for each in statuses if fault_of(each, gpu) > REFUSED), 0):
                 condition.fault = str(_core.make_error(fault, "read the memory", gpu))
             elif not any(statuses):
-                condition.free, condition.used, total = map(int, answers.values)
-                condition.capacity = min(total, condition.free + condition.used)
+                condition.free, condition.used, condition.total = map(int, answers.values)
+                condition.capacity = min(condition.total, condition.free + condition.used)
                 condition.is_unified = answers.is_unified
 
     def _checking(self, found: dict[Device, Condition]) -> Steps[None]:

@@ -88,14 +88,14 @@ class Ledger:
         holds = read_holds(self.locks, place.rivals) if self.inside else ()
         return sum(hold.booked for hold in holds if hold.token in self.inside)
 
-    def hold(self, baselines: Mapping[Place, int], booked: int) -> bool:
-        """False if some device has no room for another record."""
-        rows = {row: baseline for place, baseline in baselines.items() for row in place.rows}
+    def hold(self, sizes: Mapping[Place, tuple[int, int]]) -> bool:
+        """Posts what is booked, and the baseline. False if a device has no room for a record."""
+        rows = {row: size for place, size in sizes.items() for row in place.rows}
         who = os.getpid(), pid_namespace(), os.geteuid()
         with no_fork:
-            if booked:
-                _bookers.add(self)
-            for row, baseline in rows.items():
+            for row, (booked, baseline) in rows.items():
+                if booked:
+                    _bookers.add(self)
                 hold = Hold(self.token, booked, baseline, *who)
                 if (slot := lock_records.post(self.locks, row, hold)) is None:
                     return False

@@ -8,7 +8,7 @@ import os
 from .._core import check_seconds
 from .._devices.deadline import ENDLESS
 from .._devices.lookup import Devices, reusable
-from .._quantities import format_size, parse_size
+from .._quantities import MemorySize
 
 
 class Request:
@@ -28,10 +28,10 @@ class Request:
         self.count = operator.index(count)
         if self.count < 1:
             raise ValueError(f"A claim is for 1 GPU or more, not {count}.")
-        self.free = None if free is None else parse_size(free)
+        self.free = None if free is None else MemorySize(free)
         if share and not self.free:
             raise ValueError('A shared claim books memory. Say how much is to be free: "20GiB".')
-        self.booked = self.free if share and self.free else 0
+        self.is_shared = bool(share)
         self.nvlink = bool(nvlink) and self.count > 1
         self.devices = reusable(devices)
         self.timeout = ENDLESS if timeout is None else check_seconds("timeout", timeout)
@@ -40,12 +40,20 @@ class Request:
         # How many seconds to wait while too few of the devices are sound.
         self.patience_with_faults = ENDLESS
 
+    def needed_of(self, total: int) -> int:
+        """The bytes that must be free on a device that has `total`."""
+        return self.free.of(total) if self.free else 0
+
+    def booked_of(self, total: int) -> int:
+        """The bytes that it books there: 0 where it takes the whole device."""
+        return self.needed_of(total) if self.is_shared else 0
+
     def is_ours(self, lineage: list[int]) -> bool:
         return lineage[0] == os.getpid() or self.family in lineage
 
     def __str__(self) -> str:
         gpus = f"{self.count} {'idle ' * (self.free is None)}GPU{'s' * (self.count > 1)}"
         gpus += " on NVLink" * self.nvlink
-        if self.booked:
-            return f"{format_size(self.booked)} on {'each of ' * (self.count > 1)}{gpus}"
-        return f"{gpus} with {format_size(self.free)} free" if self.free else gpus
+        if self.is_shared:
+            return f"{self.free} on {'each of ' * (self.count > 1)}{gpus}"
+        return f"{gpus} with {self.free} free" if self.free else gpus

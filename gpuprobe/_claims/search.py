@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache, partial
@@ -52,6 +53,7 @@ class Search:
         self._request, self._ledger = request, ledger
         self._reader, self._chooser = ConditionReader(), Chooser(request)
         self._capacities: dict[Device, int] = {}
+        self._totals: defaultdict[Device, int] = defaultdict(int)
         self._conditions: dict[Device, Condition] = {}
         self._verdicts: dict[Device, Verdict] = {}
         self._is_behind: dict[Device, bool] = {}  # Whether an earlier claim waits for it.
@@ -162,12 +164,15 @@ class Search:
     def _securing(self, chosen: list[Device]) -> Steps[bool]:
         """Posts the holds, and keeps them if the devices still suit now that all can see them."""
         ledger, places = self._ledger, self._candidates.places
-        baselines = {
-            places[gpu]: own_baseline(self._conditions[gpu], self._candidates.knows_pids)
+        sizes = {
+            places[gpu]: (
+                self._request.booked_of(self._totals[gpu]),
+                own_baseline(self._conditions[gpu], self._candidates.knows_pids),
+            )
             for gpu in chosen
         }
         is_overtaken = any(map(self._is_overtaken, chosen))
-        if not is_overtaken and ledger.hold(baselines, self._request.booked):
+        if not is_overtaken and ledger.hold(sizes):
             # Before the driver is read, so that a booker who leaves meanwhile still counts.
             rivals = {gpu: each for gpu in chosen if (each := self._bookings(gpu)) is not None}
             if len(rivals) == len(chosen):
@@ -189,7 +194,7 @@ class Search:
     def _bookings(self, gpu: Device) -> list[Hold] | None:
         """Those that this claim would share the device with, or None if claims rule it out."""
         place = self._candidates.places[gpu]
-        if self._request.booked:
+        if self._request.is_shared:
             return self._ledger.bookings(place)
         return None if self._ledger.is_held(place) else []
 
@@ -205,9 +210,9 @@ class Search:
             return
         found = yield from self._reader.reading(gpus, lists)
         self._conditions |= found
-        self._capacities |= {
-            gpu: each.capacity or 0 for gpu, each in found.items() if not each.fault
-        }
+        for gpu, each in found.items():
+            if not each.fault:
+                self._capacities[gpu], self._totals[gpu] = each.capacity or 0, each.total
         request, candidates = self._request, self._candidates
         if sum(map(self._may_fit, [*candidates.places, *candidates.nameless])) < request.count:
             sizes = "".join(f"\n  {gpu} {self._capacity_of(gpu)}" for gpu in self._capacities)
@@ -226,7 +231,7 @@ class Search:
         for gpu, place in places.items():
             if booked := self._ledger.booked_for_us(place):
                 rest = self._capacities.get(gpu, math.inf) - booked
-                if not 0 < request.booked <= rest:
+                if not 0 < request.booked_of(self._totals[gpu]) <= rest:
                     ruled_out.append(f"{format_size(booked)} of {gpu}")
         if len(places) + len(self._candidates.nameless) - len(ruled_out) < request.count:
             raise ValueError(
@@ -243,7 +248,7 @@ class Search:
             raise GpuProbeError(f"Could not claim {request}, as too few work:{self._explain()}")
 
     def _may_fit(self, gpu: Device) -> bool:
-        return self._capacities.get(gpu, math.inf) >= (self._request.free or 0)
+        return self._capacities.get(gpu, math.inf) >= self._request.needed_of(self._totals[gpu])
 
     def _queue_up(self) -> None:
         """Keeps later claims off the devices, but only if the end of claims can meet this one.

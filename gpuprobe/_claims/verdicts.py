@@ -41,14 +41,14 @@ def judge(
         return refusal
     if request.free is None:
         return Verdict(_who_computes(request, condition, knows_pids), room=condition.free)
-    left = room(condition, bookings, knows_pids)
-    if left >= request.free:
+    left, needed = room(condition, bookings, knows_pids), request.needed_of(condition.total)
+    if left >= needed:
         return Verdict(room=left)
     processes = condition.lists[-1] if condition.lists else []
     obstacle = f"{format_size(left)} is {'left to book' if bookings else 'free'}"
     if processes:
         obstacle += f"; in use by {_name_processes(processes)}"
-    return Verdict(obstacle, room_once_ended(condition, bookings, knows_pids) >= request.free)
+    return Verdict(obstacle, room_once_ended(condition, bookings, knows_pids) >= needed)
 
 
 def name_some(names: Sequence[object]) -> str:

@@ -11,7 +11,7 @@ from .._devices.cuda_view import Finder
 from .._devices.deadline import ENDLESS, Deadline
 from .._devices.device import Device
 from .._devices.lookup import DeviceLike, find_device
-from .._quantities import format_size, parse_size
+from .._quantities import MemorySize, format_size
 from ..errors import DriverTimeoutError, WaitTimeoutError
 from .steps import Steps, finding, reading, run_and_tidy
 
@@ -36,7 +36,7 @@ def wait_for_memory(
 
     Args:
         device: A device as `gpuprobe.device` takes it.
-        free: Bytes, or a size such as "40GiB".
+        free: Bytes, a size such as "40GiB", or a percentage of the total such as "90%".
         timeout: Seconds to wait; by default for ever.
         stable_for: Seconds for which the memory must stay free.
         interval: Seconds between readings.
@@ -46,7 +46,8 @@ def wait_for_memory(
 
     Raises:
         WaitTimeoutError: After `timeout`. It names the processes on the device.
-        ValueError: If the device can never have that much free.
+        ValueError: If the device can never have that much free, or `free` is a bare number under
+            1 MiB, other than 0.
     """
     steps = waiting_for_memory(device, free, timeout, stable_for, interval, may_block=True)
     return run_and_tidy(steps)
@@ -61,7 +62,7 @@ def waiting_for_memory(
     *,
     may_block: bool,
 ) -> Steps[int]:
-    wanted, stable_for = parse_size(free), check_seconds("stable_for", stable_for)
+    size, stable_for = MemorySize(free), check_seconds("stable_for", stable_for)
     interval = choose_intervals(interval, _MEMORY)[_MEMORY[0]]
     timeout = ENDLESS if timeout is None else check_seconds("timeout", timeout)
     if stable_for and stable_for >= timeout:
@@ -87,6 +88,7 @@ def waiting_for_memory(
         except DriverTimeoutError as error:
             enough_since, silence = None, error
         else:
+            wanted = size.of(total)
             _check_possible(gpu, wanted, min(total, available + used))
             now = time.monotonic()
             # What two reads in a row took is the driver's pace, and no gap.
@@ -103,7 +105,7 @@ def waiting_for_memory(
         yield None, min(deadline.left(), interval)
 
     lasting = f" for {stable_for:g} s" if stable_for else ""
-    missed = f"{format_size(wanted)} did not come free{lasting} on {gpu} within {timeout:g} s."
+    missed = f"{size} did not come free{lasting} on {gpu} within {timeout:g} s."
     if silence:
         raise SilentWaitError(f"{missed} {silence}")
     holders = yield from _holders(gpu)

@@ -13,9 +13,7 @@ from .._devices.cuda_view import Finder
 from .._devices.deadline import Deadline
 from .._devices.lookup import Devices
 from .._devices.selection import Selection, select
-from .._quantities import parse_size
 from ..errors import DeviceNotFoundError
-from ._streams import say
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -84,13 +82,6 @@ def add_json_option(parser: argparse.ArgumentParser, about: str) -> None:
 
 def device_name(text: str) -> int | str:
     return int(text) if re.fullmatch("-?[0-9]{1,9}", text) else text
-
-
-def warn_of_bare_size(free: str | None) -> None:
-    """People who are used to nvidia-smi write `--free 8000` and mean MiB."""
-    size = (free or "0").strip()
-    if 0 < parse_size(size) < 2**20 and not size[-1].isalpha():
-        say(f"--free {size} means bytes, less than 1 MiB. Add a unit, such as {size}MiB.")
 
 
 class _NoteGiven(argparse.Action):

@@ -12,7 +12,7 @@ from .._claims.request import Request
 from .._topology.binding import bind_cpus
 from ..errors import WaitTimeoutError
 from ._child import check_program, run_command
-from ._options import Commands, add_devices_option, add_simulate_option, warn_of_bare_size
+from ._options import Commands, add_devices_option, add_simulate_option
 from ._streams import say
 
 
@@ -26,7 +26,9 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument("--gpus", type=int, default=1, metavar="N", help="default: 1")
     parser.add_argument(
-        "--free", metavar="SIZE", help="what each must have free, such as 40GiB; default: be idle"
+        "--free",
+        metavar="SIZE",
+        help="what each must have free, such as 40GiB or 90%%; default: be idle",
     )
     parser.add_argument(
         "--share", action="store_true", help="book only the size of --free, not the whole GPU"
@@ -54,7 +56,6 @@ def run(options: argparse.Namespace) -> int:
     request = Request(
         options.gpus, options.free, options.share, options.devices, timeout, options.nvlink
     )
-    warn_of_bare_size(options.free)
     check_program(options.command[0])
 
     from ..distributed._record import write_record  # Other commands need none of it.

@@ -6,7 +6,7 @@ import argparse
 
 from .._sampling.wait import wait_for_memory
 from ..errors import WaitTimeoutError
-from ._options import Commands, add_simulate_option, device_name, warn_of_bare_size
+from ._options import Commands, add_simulate_option, device_name
 from ._streams import say
 
 
@@ -17,7 +17,7 @@ def add_parser(commands: Commands) -> None:
         description="Wait until a GPU has free memory. Exits with 0, or 124 after the timeout.",
     )
     parser.add_argument(
-        "--free", required=True, metavar="SIZE", help="such as 40GiB; bytes without a unit"
+        "--free", required=True, metavar="SIZE", help="such as 40GiB, or 90%% of the total"
     )
     parser.add_argument(
         "-d", "--device", type=device_name, default=0, help="a CUDA ordinal or a UUID; default: 0"
@@ -33,7 +33,6 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    warn_of_bare_size(options.free)
     try:
         wait_for_memory(
             options.device,

@@ -30,13 +30,13 @@ class TestBookings:
             assert self.has_room(19)
             assert "for 30.0 GiB" in attempt()
         with claim():
-            assert "claimed by" in attempt(free=1, share=True)
+            assert "claimed by" in attempt(free="1B", share=True)
 
     def test_to_the_byte(self):
         free = gpuprobe.get_free_memory_bytes(0)
         with claim(free=free - 1, share=True):
-            assert attempt(free=1, share=True) == [0]
-            assert "left to book" in attempt(free=2, share=True)
+            assert attempt(free="1B", share=True) == [0]
+            assert "left to book" in attempt(free="2B", share=True)
 
     def test_allocated_memory_counts_once(self, gpu_sim):
         with claim(free="30GiB", share=True):

@@ -197,7 +197,7 @@ class TestSickGpus:
     def test_a_failing_one(self, gpu_sim, sensor):
         setattr(gpu_sim.gpus[0], sensor, 1)
         gpu_sim.gpus[1].clock_reasons = 0x40  # Heat is only a warning.
-        assert attempt() == attempt(free=1, share=True) == [1]
+        assert attempt() == attempt(free="1B", share=True) == [1]
         assert gpuprobe.health()[0].findings[0].message in attempt(2)
 
     @pytest.mark.gpu_sim("mig")
@@ -228,7 +228,7 @@ class TestMig:
     def test_a_parent_stands_against_its_slices(self):
         with claim(devices=self.parent, timeout=0):
             assert "claimed by" in attempt()
-            assert "claimed by" in attempt(free=1, share=True)
+            assert "claimed by" in attempt(free="1B", share=True)
         with claim(2, GIB, share=True):
             assert attempt(devices=self.parent).count("pid") == 1
 
@@ -290,7 +290,7 @@ def test_without_fcntl_only_claims_fail():
         import sys
         sys.modules["fcntl"] = sys.modules["pwd"] = None
         import gpuprobe
-        assert gpuprobe.wait_for_memory(0, 1)
+        assert gpuprobe.wait_for_memory(0, "1B")
         assert "gpuprobe._claims.range_locks" not in sys.modules
         try:
             gpuprobe.claim().__enter__()

@@ -44,7 +44,7 @@ class TestOrder:
         with in_thread(2) as large:
             wait_for_line(1, 1)
             assert "an earlier claim waits" in attempt()
-            assert "an earlier claim waits" in attempt(free=1, share=True)
+            assert "an earlier claim waits" in attempt(free="1B", share=True)
             holder.kill()
             assert large.outcome() == [0, 1]
             assert in_line() == 0
@@ -55,7 +55,7 @@ class TestOrder:
         assert holder.stdout.readline()
         with in_thread(free="70GiB", share=True) as large:
             wait_for_line(1)
-            assert "an earlier claim waits" in attempt(free=1, share=True)
+            assert "an earlier claim waits" in attempt(free="1B", share=True)
             holder.kill()
             assert large.outcome() == [0]
 
@@ -92,20 +92,20 @@ class TestOrder:
 
     @single
     def test_a_bookers_thread_and_subprocess_pass_a_claim_for_the_whole_gpu(self, start):  # noqa: F811
-        with claim(free=1, share=True):
+        with claim(free="1B", share=True):
             whole = start(HOLD.format(""))
             wait_for_line(1)
-            assert attempt(free=1, share=True) == [0]
-            child = start(HOLD.format("free=1, share=True, timeout=0"))
+            assert attempt(free="1B", share=True) == [0]
+            child = start(HOLD.format("free='1B', share=True, timeout=0"))
             assert child.communicate("")[0].startswith("GPU-")
         assert whole.stdout.readline().startswith("GPU-")
 
     @single
     def test_a_booking_inside_another_passes_those_who_wait_for_that(self):
-        with ExitStack() as stack, claim(free=1, share=True):
+        with ExitStack() as stack, claim(free="1B", share=True):
             stack.enter_context(in_thread()).done.set()
             wait_for_line(1)
-            with claim(free=1, share=True, timeout=0):
+            with claim(free="1B", share=True, timeout=0):
                 assert len(claims_on()) == 2
 
     def test_a_holders_threads_and_commands_pass_all_who_wait_for_it(self, gpu_sim, start):  # noqa: F811
@@ -136,10 +136,10 @@ class TestOrder:
         holder = start(HOLD.format("devices=0"))
         assert holder.stdout.readline()
         with ExitStack() as stack:
-            with claim(devices=1, free=1, share=True):
+            with claim(devices=1, free="1B", share=True):
                 large = stack.enter_context(in_thread(2))
                 wait_for_line(1, 1)
-                assert attempt(free=1, share=True) == [1]
+                assert attempt(free="1B", share=True) == [1]
             assert "an earlier claim waits" in attempt()
             holder.kill()
             assert large.outcome() == [0, 1]

@@ -30,9 +30,9 @@ def test_an_exclusive_gpu_with_a_process_is_passed_over(gpu_sim, options, mode):
 @pytest.mark.gpu_sim("single")
 def test_an_exclusive_gpu_is_booked_by_one_process_only(gpu_sim, start):  # noqa: F811
     gpu_sim.gpus[0].compute_mode = 3
-    code = "import gpuprobe; gpuprobe.claim(free=1, share=True, timeout=0).__enter__()"
-    with gpuprobe.claim(free=1, share=True):
-        assert attempt(free=1, share=True) == [0]
+    code = "import gpuprobe; gpuprobe.claim(free='1B', share=True, timeout=0).__enter__()"
+    with gpuprobe.claim(free="1B", share=True):
+        assert attempt(free="1B", share=True) == [0]
         assert "booked by another process" in start(code).communicate()[1]
     assert "its compute mode is exclusive" in cli("doctor").stdout
 

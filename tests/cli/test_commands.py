@@ -11,7 +11,6 @@ from support import GIB, cli, run, wait_until
 import gpuprobe
 from gpuprobe import CATALOG, health, measure, sim
 from gpuprobe._devices import processes
-from gpuprobe.cli import main
 
 
 @pytest.mark.parametrize("node", sim.NODES)
@@ -206,14 +205,6 @@ def test_doctor_as_json(gpu_sim):
     assert report["problems"] == [report["devices"][4]["problem"]]
     absent = cli("doctor", "--json", env={"GPUPROBE_NVML_LIBRARY": "/absent.so"}, status=1)
     assert "/absent.so" in json.loads(absent.stdout)["problems"][0]
-
-
-@pytest.mark.parametrize(
-    ("size", "warns"), [("20000", True), ("1048575", True), ("1048576", False), ("20000B", False)]
-)
-def test_a_small_size_without_a_unit_is_bytes_with_a_warning(gpu_sim, capsys, size, warns):
-    assert main(["wait", "--free", size, "--timeout", "0"]) == 0
-    assert (f"Add a unit, such as {size}MiB" in capsys.readouterr().err) == warns
 
 
 @pytest.mark.gpu_sim("single")

@@ -46,8 +46,8 @@ def test_a_thread_limit_is_named_and_passes(gpu_sim, preload, is_listed):
             "gpuprobe.measure().__enter__()",
             "gpuprobe.Events()",
             "gpuprobe.device(0).read('power', timeout=5)",
-            "gpuprobe.wait_for_memory(0, 1, 5)",
-            "asyncio.run(aio.wait_for_memory(0, 1, 5))",
+            "gpuprobe.wait_for_memory(0, '1B', 5)",
+            "asyncio.run(aio.wait_for_memory(0, '1B', 5))",
             "gpuprobe.claim(timeout=5).__enter__()",
             "prometheus.Collector()",
         ):

@@ -115,7 +115,7 @@ def test_plain_calls_leave_no_thread_and_idle_workers_go(gpu_sim):
         gpuprobe.devices(), gpuprobe.shutdown()  # A sanitizer starts a thread with the first other.
         before = count()
         gpuprobe.get_free_memory_bytes(0), gpuprobe.snapshot(), gpuprobe.device(1).read("power")
-        gpuprobe.wait_for_memory(0, 1)
+        gpuprobe.wait_for_memory(0, "1B")
         assert count() == before
         gpuprobe.snapshot(timeout=60)
         assert count() > before
@@ -271,9 +271,9 @@ def test_each_cursor_has_its_own_place(gpu_sim):
 def test_wait_for_memory_on_a_silent_gpu(gpu_sim):
     gpu_sim.gpus[0].hang()
     with pytest.raises(gpuprobe.WaitTimeoutError, match="NVML GPU 0") as caught:
-        gpuprobe.wait_for_memory(0, 1, timeout=2 * AMPLE)
+        gpuprobe.wait_for_memory(0, "1B", timeout=2 * AMPLE)
     assert isinstance(caught.value, DriverTimeoutError)
-    assert gpuprobe.wait_for_memory(4, 1, timeout=AMPLE) == gpu_sim.gpus[4].memory_free
+    assert gpuprobe.wait_for_memory(4, "1B", timeout=AMPLE) == gpu_sim.gpus[4].memory_free
 
 
 @pytest.mark.slow
@@ -298,7 +298,7 @@ def test_asyncio_cancellation_and_waiting(gpu_sim):
     async def main():
         gpuprobe.devices()
         gpu_sim.gpus[2].hang()
-        for call in (aio.read("power", 2), aio.snapshot(), aio.wait_for_memory(2, 1)):
+        for call in (aio.read("power", 2), aio.snapshot(), aio.wait_for_memory(2, "1B")):
             with pytest.raises(asyncio.TimeoutError):
                 await asyncio.wait_for(call, 0.02)
         with pytest.raises(gpuprobe.WaitTimeoutError, match="pid 5000000"):

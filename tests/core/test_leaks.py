@@ -163,7 +163,7 @@ PATHS = {
     ),
     "claim": (
         lambda c: [
-            enter(gpuprobe.claim(1, free, share=bool(free), devices=4)) for free in (None, 1)
+            enter(gpuprobe.claim(1, free, share=bool(free), devices=4)) for free in (None, "1B")
         ],
         lambda c: enter(gpuprobe.claim(devices=[0, 1], timeout=0)),
     ),
@@ -194,7 +194,7 @@ PATHS = {
         for n, metric in (("mean", "power"), ("peak", "power"), ("change", "energy"))
     },
     "wait_for_memory": (
-        lambda c: gpuprobe.wait_for_memory(0, 1),
+        lambda c: gpuprobe.wait_for_memory(0, "1B"),
         lambda c: gpuprobe.wait_for_memory(0, "70G", 0),
     ),
 }
@@ -237,7 +237,7 @@ def test_asyncio(context):
     async def ask():
         await gpuprobe.aio.read("power", 0)
         await gpuprobe.aio.snapshot(timeout=60)
-        await gpuprobe.aio.wait_for_memory(0, 1)
+        await gpuprobe.aio.wait_for_memory(0, "1B")
         async with gpuprobe.aio.claim(devices=4):
             pass
 

@@ -19,7 +19,9 @@ def gpu(monkeypatch, tmp_path):
 
 
 def test_a_claim_keeps_another_process_out(gpu):
-    rival = f"import gpuprobe; gpuprobe.claim(free=1, devices={gpu.uuid!r}, timeout=0).__enter__()"
+    rival = (
+        f"import gpuprobe; gpuprobe.claim(free='1B', devices={gpu.uuid!r}, timeout=0).__enter__()"
+    )
     with gpuprobe.claim(free="64MiB", devices=gpu, timeout=10) as claimed:
         assert list(claimed) == [gpu]
         assert "claimed by" in run(sys.executable, "-c", rival, status=1).stderr

@@ -54,12 +54,12 @@ def test_what_cannot_happen_fails_at_once(gpu_sim):
     with pytest.raises(ValueError, match=r"never be free.*79\.2 GiB"):
         wait_for_memory(0, "80GiB")
     with pytest.raises(ValueError, match="Raise the timeout"):
-        wait_for_memory(0, 1, timeout=1, stable_for=1)
+        wait_for_memory(0, "1B", timeout=1, stable_for=1)
     with pytest.raises(ValueError, match="0 or more"):
-        wait_for_memory(0, 1, timeout=-1)
+        wait_for_memory(0, "1B", timeout=-1)
     gpu_sim.gpus[0].lost = True
     with pytest.raises(gpuprobe.GpuLostError):
-        wait_for_memory(0, 1)
+        wait_for_memory(0, "1B")
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_hang_is_not_stable_time(gpu_sim):
         gpu_sim.heal()
 
     threading.Thread(target=hang_for_a_while).start()
-    wait_for_memory(4, 1, stable_for=0.8)
+    wait_for_memory(4, "1B", stable_for=0.8)
     assert time.monotonic() - healed[0] >= 0.8
 
 
@@ -139,7 +139,7 @@ def test_a_brief_wait_does_not_wait_for_a_gpu_that_is_known_to_hang(gpu_sim, mon
     time.sleep(gpuprobe._core.PATIENCE)
     monkeypatch.setattr(gpuprobe._core, "PATIENCE", 3600)  # Any wait for the driver would show.
     with pytest.raises(gpuprobe.DriverTimeoutError):
-        gpuprobe.wait_for_memory(gpu, 1, timeout=0.002)
+        gpuprobe.wait_for_memory(gpu, "1B", timeout=0.002)
 
 
 def test_memory_can_stay_free_on_a_slow_driver(gpu_sim):
