@@ -45,7 +45,7 @@ def describe_run(reader: Reader, members: list[Member], since: float) -> Json:
     records, processes = [], []
     for member in members:
         with reader.guarding(member.path):
-            text = member.path.read_bytes()
+            text = member.read()
             record = read_text(text)
             process = {"file": str(member.path), **_describe(record, since)}
             if since > float("-inf"):

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .reading import Json
+from ..errors import GpuProbeError
+from .reading import SUFFIX, Json, NotATimeline
 
 _LATEST_JOINER = 60  # Seconds after its peers' end at which a rank is still one of them.
 
@@ -25,6 +26,24 @@ class Member:
     def rank(self) -> int | None:
         rank: int | None = self.header["rank"]
         return rank
+
+    def read(self) -> bytes:
+        return self.path.read_bytes()
+
+
+def timeline_files(folder: Path) -> list[Path]:
+    if folder.is_file():
+        return [folder]
+    if not folder.is_dir():
+        raise GpuProbeError(
+            f"There is no folder {folder}. Name the one that the Timeline was given."
+        )
+    if files := sorted(path for path in folder.iterdir() if path.name.endswith(SUFFIX)):
+        return files
+    raise NotATimeline(
+        f"{folder} holds no timeline (*{SUFFIX}). Record one with Timeline(folder), or with "
+        "`gpuprobe record --timeline FOLDER -- COMMAND`."
+    )
 
 
 def split_into_runs(members: Iterable[Member]) -> list[list[Member]]:

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._timeline.reading import SUFFIX, CutShort, Json, NotATimeline
+from .._timeline.reading import SUFFIX, CutShort, Json
 from .._timeline.reporting import Reader, describe_run
-from .._timeline.runs import Member, split_into_runs
+from .._timeline.runs import Member, split_into_runs, timeline_files
 from .._timeline.trace import FIRST_PID, is_trace, trace_events, write_trace
 from ..errors import GpuProbeError
 from ._options import Commands, add_json_option
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
             raise ValueError(f"Names that end in {SUFFIX} are for timelines. Choose another.")
         check_output(options.trace, options.force or is_trace(options.trace), option="--trace")
     reader = Reader()
-    runs = split_into_runs(reader.members(_files(options.folder)))
+    runs = split_into_runs(reader.members(timeline_files(options.folder)))
     if not runs:
         raise GpuProbeError(" ".join(map(str, reader.problems[:5])))
     number = len(runs) if options.number is None else options.number
@@ -74,23 +74,8 @@ def run(options: argparse.Namespace) -> int:
     return int(any(not isinstance(each, CutShort) for each in reader.problems))
 
 
-def _files(folder: Path) -> list[Path]:
-    if folder.is_file():
-        return [folder]
-    if not folder.is_dir():
-        raise GpuProbeError(
-            f"There is no folder {folder}. Name the one that the Timeline was given."
-        )
-    if files := sorted(path for path in folder.iterdir() if path.name.endswith(SUFFIX)):
-        return files
-    raise NotATimeline(
-        f"{folder} holds no timeline (*{SUFFIX}). Record one with Timeline(folder), or with "
-        "`gpuprobe record --timeline FOLDER -- COMMAND`."
-    )
-
-
 def _events(reader: Reader, members: list[Member], started: float, since: float) -> Iterator[Json]:
     for pid, member in enumerate(members, FIRST_PID):
         with reader.guarding(member.path):
-            text = member.path.read_bytes()
+            text = member.read()
             yield from trace_events(text, pid, member.started - started, since - member.started)
