@@ -10,7 +10,7 @@ from .._core import make_error
 from . import sysfs
 from .facts import Device, Facts, Question
 
-NEAR = ("cpus", "numa_nodes", "own_numa_node")
+NEAR = ("pci_bus_id", "cpus", "numa_nodes", "own_numa_node")
 _TIMEOUT = 5  # Seconds, for the attributes of a Device.
 
 
@@ -39,12 +39,22 @@ class Placement:
         return bus_id
 
     def cpus(self, gpu: Device) -> frozenset[int] | None:
-        return frozenset(self.facts[_about(gpu, "cpus")].value) or None
+        """Linux's list comes first, since the driver's has only those of the caller's cpuset."""
+        bus_id = self.bus_id(gpu)
+        listed = sysfs.cpus_near(bus_id) if bus_id else None
+        return listed or self.cpus_in_cpuset(gpu) or self._cpus_of_nodes(gpu) or None
+
+    def cpus_in_cpuset(self, gpu: Device) -> frozenset[int]:
+        return frozenset(self.facts[_about(gpu, "cpus")].value)
+
+    def _cpus_of_nodes(self, gpu: Device) -> frozenset[int]:
+        by_node = sysfs.cpus_by_node()
+        return frozenset(cpu for node in self.numa_nodes(gpu) for cpu in by_node.get(node, ()))
 
     def why_no_cpus(self, gpu: Device) -> str:
         if status := self.facts[_about(gpu, "cpus")].status:
             return str(make_error(status, "find the near CPUs", gpu))
-        return f"The driver names no CPU as near {gpu}."
+        return f"Neither /sys nor the driver tells which CPUs are near {gpu}."
 
     def numa_nodes(self, gpu: Device) -> tuple[int, ...]:
         return self.facts[_about(gpu, "numa_nodes")].value
@@ -79,7 +89,7 @@ def _read(gpu: Device, *names: str) -> Placement:
 
 
 def cpus_of(gpu: Device) -> frozenset[int] | None:
-    return _read(gpu, "cpus").cpus(gpu)
+    return _read(gpu, *NEAR).cpus(gpu)
 
 
 def numa_node_of(gpu: Device) -> int | None:

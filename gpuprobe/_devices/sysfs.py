@@ -27,14 +27,21 @@ def format_cpus(cpus: Iterable[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in ranges)
 
 
+def _parse_cpus(text: str) -> frozenset[int]:
+    ranges = [[*map(int, part.split("-"))] for part in text.split(",") if part]
+    return frozenset(cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1))
+
+
 def cpus_by_node() -> dict[int, frozenset[int]]:
-    found = {}
-    for path in _root().glob("devices/system/node/node[0-9]*/cpulist"):
-        if (text := _read(path)) is not None:
-            ranges = [[*map(int, part.split("-"))] for part in text.split(",") if part]
-            cpus = (cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1))
-            found[int(path.parent.name.removeprefix("node"))] = frozenset(cpus)
-    return found
+    return {
+        int(path.parent.name.removeprefix("node")): _parse_cpus(text)
+        for path in _root().glob("devices/system/node/node[0-9]*/cpulist")
+        if (text := _read(path)) is not None
+    }
+
+
+def cpus_near(bus_id: str) -> frozenset[int]:
+    return _parse_cpus(_read(_pci_device(bus_id) / "local_cpulist") or "")
 
 
 class NetworkCard(NamedTuple):
@@ -59,9 +66,13 @@ def name_in_sysfs(bus_id: str) -> str:
     return f"{domain.lstrip('0'):0>4}:{rest}"
 
 
+def _pci_device(bus_id: str) -> Path:
+    return _root() / "bus/pci/devices" / name_in_sysfs(bus_id)
+
+
 def nearest_card(bus_id: str, numa_node: int | None, cards: list[NetworkCard]) -> str | None:
     """The one that shares the most PCIe bridges with a GPU, or else its NUMA node."""
-    bridges = _bridges_above(_root() / "bus/pci/devices" / name_in_sysfs(bus_id))
+    bridges = _bridges_above(_pci_device(bus_id))
 
     def nearness(card: NetworkCard) -> tuple[int, bool]:
         return len(bridges & card.bridges), card.numa_node == str(numa_node)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from .. import _core
 from .._devices.cuda_view import Finder
 from .._devices.lookup import Devices, choose_devices
-from .._devices.placement import Placement
+from .._devices.placement import NEAR, Placement
 from .._devices.sysfs import format_cpus
 from ..errors import DeviceNotFoundError, GpuProbeError
 
@@ -56,7 +56,7 @@ def bind_cpus(device: Devices = 0) -> frozenset[int]:
 def _near(devices: Devices) -> Cpus:
     finder = Finder(_TIMEOUT)
     gpus = choose_devices(devices, finder)
-    placement = Placement(gpus, ["cpus"])
+    placement = Placement(gpus, NEAR)
     placement.facts.readout.wait(max(finder.deadline.left(), _core.PATIENCE))
     near: Cpus = frozenset()
     for gpu in gpus:

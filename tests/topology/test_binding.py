@@ -78,6 +78,26 @@ def test_where_nothing_is_known_it_says_why(machine, error, words):
     assert words in warnings_of("assert not gpuprobe.bind_cpus() and cpus(0) == {A, B}")
 
 
+@pytest.mark.parametrize("in_cpuset", [[], [8000]])
+def test_the_near_cpus_are_linuxs_whatever_the_cpuset_hides(tmp_path, in_cpuset):
+    (tmp_path / "bus/pci/devices/0000:18:00.0").mkdir(parents=True)
+    (tmp_path / "bus/pci/devices/0000:18:00.0/local_cpulist").write_text(f"{A},8000-8001\n")
+    code = """
+        os.sched_setaffinity(0, [B])
+        assert gpuprobe.device(0).cpus == gpuprobe.topology().cpus[0] == {A, 8000, 8001}
+        assert not gpuprobe.bind_cpus()
+    """
+    with sim.Simulation(sim.Node(["A100"], wiring=[sim.Wiring(cpus=in_cpuset)])):
+        said = warnings_of(code, env={"GPUPROBE_SYSFS": str(tmp_path)})
+    assert f"CPUs {A},8000-8001 are near the GPU, and this process may use only {B}" in said
+
+
+def test_a_gpu_with_no_list_of_its_own_has_its_nodes_cpus():
+    wiring = [sim.Wiring(numa_nodes=[1]), sim.Wiring(cpus=[B], numa_nodes=[1])]
+    with sim.Simulation(sim.Node(["A100"] * 2, wiring=wiring)):
+        assert not warnings_of("assert gpuprobe.bind_cpus(0) == {B}")
+
+
 def test_without_a_driver_it_says_why():
     code = "assert not gpuprobe.bind_cpus()"
     assert "Not binding" in warnings_of(code, env={"GPUPROBE_NVML_LIBRARY": "/none/nvml.so"})
