@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from .._devices.cuda_view import View
+from .._devices.cuda_view import Finder, View
 from .._health.results import FAILING, WARNING
 from ._options import finder_of
 from ._overview import alarms_of, gather
@@ -30,19 +30,20 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(report, indent=2))
     else:
-        console = make_console()
-        for part in _render(
-            report, None if finder.inventory().doubt() else finder.view(), console.width
-        ):
-            console.print(part)
+        driver, cuda = (report[key] or "unknown" for key in ("driver", "cuda"))
+        print(plain(f"Driver {driver}, CUDA {cuda}"), end="\n\n")
+        print_devices(report["devices"], finder)
     return 0
 
 
-def _render(report: dict[str, Any], view: View | None, width: int) -> Iterator[RenderableType]:
-    yield (
-        plain(f"Driver {report['driver'] or 'unknown'}, CUDA {report['cuda'] or 'unknown'}") + "\n"
-    )
-    rows = report["devices"]
+def print_devices(rows: list[dict[str, Any]], finder: Finder) -> None:
+    console = make_console()
+    view = None if finder.inventory().doubt() else finder.view()
+    for part in _render(rows, view, console.width):
+        console.print(part)
+
+
+def _render(rows: list[dict[str, Any]], view: View | None, width: int) -> Iterator[RenderableType]:
     if not rows:
         yield "The driver lists no GPU."
         return

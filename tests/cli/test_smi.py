@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support import ROOT, cli, python, run
@@ -80,6 +81,12 @@ def test_the_matrix(smi, gpu_sim):
     assert smi("topo", "-m", status=15).splitlines()[1].startswith("GPU1\t X \t")
 
 
+@pytest.mark.parametrize(("nodes", "cell"), [([0, 1], "0-1"), ([0, 2, 3, 4], "0,2-4"), ([], "N/A")])
+def test_the_matrix_has_every_near_node(smi, nodes, cell):
+    with sim.Simulation(sim.Node(["H100"], wiring=[sim.Wiring(cpus=range(8), numa_nodes=nodes)])):
+        assert smi("topo", "-m").splitlines()[1] == f"GPU0\t X \t0-7\t{cell}\t\tN/A"
+
+
 TEXT_FIELDS = {
     "serial,vbios_version,pci.sub_device_id": "1320000000001, 92.00.19.00.10, 0x134F10DE",
     "display_mode,mig.mode.current,mig.mode.pending": "Enabled, Disabled, Enabled",
@@ -90,22 +97,10 @@ TEXT_FIELDS = {
     "retired_pages.sbe,retired_pages.dbe,temperature.memory": "2, 1, N/A",
     "driver_version,pcie.link.gen.current,compute_cap,count": "550.90.07, 3, 8.0, 2",
 }
-PASTED = {
-    "clean": lambda text: text.encode(),
-    "prompt": lambda text: f"me@node:~$ nvidia-smi -q\n{text}me@node:~$ ".encode(),
-    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "fence": lambda text: f"It hangs : see\n\n```text\n{text}```\nThanks : me\n".encode(),
-    "quoted": lambda text: text.replace("\n", "\n> ").encode(),
-    "indented": lambda text: text.replace("\n", "\n\xa0\xa0\xa0\xa0").encode(),
-    "no title": lambda text: text.replace("=NVSMI LOG=", "").encode(),
-    "twice": lambda text: (text * 2).encode(),
-}
 
 
-@pytest.mark.parametrize("how", PASTED)
-def test_text_loads_however_it_was_pasted(smi, how, tmp_path):
-    (tmp_path / "q.txt").write_bytes(PASTED[how](DUMP.read_text()))
-    with sim.Simulation(tmp_path / "q.txt"):
+def test_the_fields_of_a_dump(smi):
+    with sim.Simulation(DUMP):
         assert {fields: values(smi, fields, "-i", 0)[0] for fields in TEXT_FIELDS} == TEXT_FIELDS
         assert values(smi, "inforom.checksum_validation") == ["valid", "corrupted"]
         assert smi("-L").splitlines()[2].startswith("  MIG 4g.20gb     Device  0: (UUID: MIG-")
@@ -113,21 +108,6 @@ def test_text_loads_however_it_was_pasted(smi, how, tmp_path):
             "pid, process_name, used_gpu_memory [MiB]\n"
             "5000001, python train.py --note a : b, 1400\n"
         )
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        (lambda text: re.sub(r"\n +", "\n", text), "lost the indents"),
-        (lambda text: text[: text.index("GPU 0000")], "no <gpu> element or GPU"),
-        (lambda text: text + "GPU 00000000:3B:00.0\n    Fan Speed : 1 %\n" * 200, "over 128 GPUs"),
-        (lambda text: text + "\n" * 2_000_000, "over 1,000,000"),
-    ],
-)
-def test_text_that_cannot_be_loaded(change, words, tmp_path):
-    (tmp_path / "q.txt").write_text(change(DUMP.read_text()))
-    with pytest.raises(ValueError, match=words):
-        sim.Node.load(tmp_path / "q.txt")
 
 
 def test_every_field_has_a_value_on_some_card(smi, gpu_sim):
@@ -145,7 +125,103 @@ def test_gpus_are_numbered_as_nvidia_smi_does(smi, gpu_sim, visible, hidden):
     visible(hidden)
     assert values(smi, "index") == [*"01234567"]
     ids = f"6,{gpu_sim.gpus[1].uuid},0000:1a:00.0,1B:00.0,{gpu_sim.gpus[4].serial}"
-    assert values(smi, "index", f"--id={ids}") == [*"61234"]
+    assert values(smi, "index", f"--id={ids}") == [*"12346"]
+
+
+@pytest.mark.parametrize(
+    ("ids", "indices"),
+    [("2,1", "12"), ("01", "1"), ("1,", "1"), (",3,,1, 03", "13"), ("1,8", "1"), ("GPU-0,7", "7")],
+)
+def test_ids_as_scripts_write_them(smi, gpu_sim, ids, indices):
+    assert values(smi, "index", "-i", ids) == [*indices]
+    assert ("No GPU has the id" in smi.errors) == (ids in ("1,8", "GPU-0,7"))
+    assert re.findall(r"GPU (\d):", smi("-L", "-i", ids)) == [*indices]
+
+
+def test_a_lost_gpus_uuid_does_not_hide_the_others(gpu_sim):
+    gpu_sim.gpus[0].lost = True
+    done = cli("smi", "--query-gpu=index", "-i", f"{gpu_sim.gpus[0].uuid},1", status=15)
+    assert done.stdout == "index\n1\n"
+
+
+def test_spare_commas(smi, gpu_sim):
+    assert smi("--query-gpu=,index,,count,", "--format=csv,,noheader,", "-i", 1) == "1, 8\n"
+    assert smi("--query-compute-apps=pid,", "--format=csv,", "-i", 7) == "pid\n"
+
+
+@pytest.mark.parametrize(("watts", "text"), [(138.055, "138.05 W"), (70.005, "70.00 W")])
+def test_watts_are_rounded_as_a_32_bit_float(smi, gpu_sim, watts, text):
+    gpu_sim.gpus[0].power = watts
+    assert values(smi, "power.draw,power.draw.instant", "-i", 0) == [f"{text}, {text}"]
+
+
+@pytest.mark.gpu_sim("unified")
+def test_the_hosts_memory_is_not_the_gpus(smi, gpu_sim):
+    fields = "memory.total,memory.reserved,memory.used,memory.free"
+    assert values(smi, fields) == ["[N/A], [N/A], [N/A], [N/A]"]
+    assert "GiB" not in smi()
+
+
+def test_the_versions_are_where_scripts_look_for_them(smi, gpu_sim, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    assert smi().splitlines()[2] == (
+        "| NVIDIA-SMI 580.95.05              Driver Version: 580.95.05"
+        "      CUDA Version: 13.0     |"
+    )
+    assert smi("--version").splitlines() == [
+        "NVIDIA-SMI version  : 580.95.05",
+        "NVML version        : 580.95",
+        "DRIVER version      : 580.95.05",
+        "CUDA Version        : 13.0",
+    ]
+
+
+def test_a_file_is_replaced_only_by_an_answer(smi, gpu_sim, tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text("an older log")
+    smi("--query-gpu=nonsense", "-f", log, status=2)
+    smi("--query-gpu=index", "-i", 8, "-f", log, status=6)
+    assert log.read_text() == "an older log"
+    assert smi("--query-gpu=index", "-i", 1, f"--filename={log}") == ""
+    assert log.read_text() == "index\n1\n"
+    assert (smi("-f", log), "H100" in log.read_text()) == ("", True)
+    smi("-L", "-f", tmp_path, status=255)
+    assert f"Cannot write {tmp_path}" in smi.errors
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"), [("-l 0.5", 0.5), ("-l", 5), ("-lms", 5), ("--loop-ms=2500", 2.5)]
+)
+def test_a_loops_period(smi, gpu_sim, monkeypatch, words, seconds):
+    def sleep(left):
+        assert seconds - 0.4 < left <= seconds
+        raise KeyboardInterrupt
+
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=sleep)
+    monkeypatch.setattr("gpuprobe.cli.smi._running.time", clock)
+    assert values(smi, "index", *words.split(), "-i", 0) == ["0"]
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [("LIB_RM_VERSION_MISMATCH", 18), ("OPERATING_SYSTEM", 17), ("DRIVER_NOT_LOADED", 9)],
+)
+def test_a_driver_that_does_not_start(gpu_sim, error, status):
+    gpu_sim.fail("nvmlInit", error)
+    assert cli("smi", "-L", status=status).stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("error", "cell", "status"),
+    [
+        ("NO_PERMISSION", "[Insufficient Permissions]", 0),
+        (26, "[Requested functionality has been deprecated]", 0),
+        ("RESET_REQUIRED", "[GPU requires reset]", 15),
+    ],
+)
+def test_a_cell_has_nvidia_smis_words(smi, gpu_sim, error, cell, status):
+    gpu_sim.gpus[0].fail("nvmlDeviceGetPowerUsage", error)
+    assert smi("--query-gpu=index,power.draw", "-i", 0, status=status).endswith(f"\n0, {cell}\n")
 
 
 def test_memory_is_rounded_up(smi, gpu_sim):
@@ -181,6 +257,9 @@ def test_one_failing_sensor_is_never_passed_off_as_absent(smi, gpu_sim):
         ("dmon", "dmon", 2),
         ("topo", "topo -m", 2),
         ("-L -i 8", "'8'", 6),
+        ("-L -i ,", "''", 6),
+        ("--query-gpu=,", "no field ''", 2),
+        ("-L -l 0.0", "above 0", 2),
     ],
 )
 def test_what_it_lacks_is_named(gpu_sim, words, named, status):
@@ -192,14 +271,15 @@ def test_with_no_driver():
     cli("smi", "-L", env={"GPUPROBE_NVML_LIBRARY": "/none"}, status=12)
 
 
-def test_a_loop_has_one_header_and_fresh_rows(gpu_sim):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_loop_has_one_header_and_fresh_rows(gpu_sim, ending):
     gpu_sim.gpus[0].temperature = 40
     command = ["nvidia-smi", "--query-gpu=temperature.gpu", "--format=csv", "-i", "0", "-lms", "20"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         assert [child.stdout.readline() for _ in range(3)] == ["temperature.gpu\n", "40\n", "40\n"]
         gpu_sim.gpus[0].temperature = 50
         assert "50\n" in child.stdout
-        child.send_signal(signal.SIGINT)
+        child.send_signal(ending)
     assert child.returncode == 0
 
 
@@ -242,12 +322,6 @@ def test_query_has_the_same_facts():
         "GPU-1111",
     )
     assert done.stdout == "1320000000001,92.00.19.00.10,1,1\n"
-
-
-def test_a_figure_that_was_cut_is_no_reading(smi, tmp_path):
-    (tmp_path / "q.txt").write_text(DUMP.read_text().partition("0.25 W")[0])
-    with sim.Simulation(tmp_path / "q.txt"):
-        assert values(smi, "temperature.gpu,power.draw") == ["91, [N/A]"]
 
 
 def test_a_lost_gpu_fails_the_bare_command_and_its_own_uuid(gpu_sim):

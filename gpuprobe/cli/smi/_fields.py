@@ -9,8 +9,20 @@ from typing import Any, NamedTuple
 
 Show = Callable[[Any], str | None]
 
+DEPRECATED = 26
 # By NVML's code.
-ERROR_TEXTS = {0: "Success", 4: "Insufficient Permissions", 10: "Timeout"}
+ERROR_TEXTS = {
+    0: "Success",
+    4: "Insufficient Permissions",
+    10: "Timeout",
+    14: "Corrupted infoROM",
+    16: "GPU requires reset",
+    19: "In use by another client",
+    20: "Insufficient Memory",
+    23: "Insufficient Resources",
+    DEPRECATED: "Requested functionality has been deprecated",
+    27: "System is not in ready state",
+}
 UNKNOWN_ERROR = "Unknown Error"
 
 
@@ -20,6 +32,7 @@ class Field(NamedTuple):
     show: Show = str  # None stands for no value.
     unit: str = ""
     is_bare: bool = False  # Its N/A has no brackets.
+    dropped_in: int = 0  # From this driver on, nvidia-smi calls it deprecated.
 
 
 def _words(*words: str | None, shift: int = 0, mask: int = -1) -> Show:
@@ -53,11 +66,18 @@ def _reason(name: str, bit: int) -> Field:
 
 def _counter(name: str, metric: str) -> Field:
     names = f"clocks_event_reasons_counters.{name} clocks_throttle_reasons_counters.{name}"
-    return Field(names, metric, lambda seconds: f"{seconds * 1e6:.0f}", "us")
+    return Field(names, metric, lambda seconds: str(round(seconds * 1e9) // 1000), "us")
+
+
+def _two_decimals(number: float) -> str:
+    """nvidia-smi rounds a 32-bit float, which decides a figure that ends in 5 mW."""
+    from array import array
+
+    return f"{array('f', [number])[0]:.2f}"
 
 
 def _watts(name: str, source: str) -> Field:
-    return Field(name, source, "{:.2f}".format, "W")
+    return Field(name, source, _two_decimals, "W")
 
 
 def _fabric(name: str, source: str, show: Show = str) -> Field:
@@ -96,7 +116,7 @@ GPU_FIELDS = (
     Field("pcie.link.gen.max", "pcie_generation_max"),
     Field("pcie.link.width.current", "pcie_width"),
     Field("pcie.link.width.max", "pcie_width_max"),
-    Field("display_mode", "display_mode", _ENABLED),
+    Field("display_mode", "display_mode", _ENABLED, dropped_in=575),
     Field("display_attached", "display_mode", _YES),
     Field("display_active", "display_active", _ENABLED),
     Field("persistence_mode", "persistence_mode", _ENABLED),
@@ -184,22 +204,25 @@ APP_FIELDS = (
 )
 
 
-def choose_fields(text: str, known: Sequence[Field]) -> list[Field]:
-    by_name = {name: field for field in known for name in field.names.split()}
-    names = [name.strip() for name in text.split(",")]
-    for name in names:
-        if name not in by_name:
+def by_name(fields: Sequence[Field]) -> dict[str, Field]:
+    return {name: field for field in fields for name in field.names.split()}
+
+
+def choose_fields(names: Sequence[str], known: Sequence[Field]) -> list[Field]:
+    fields = by_name(known)
+    for name in names or [""]:
+        if name not in fields:
             import difflib
 
             guess = "".join(
                 f" Did you mean {each}?"
-                for each in difflib.get_close_matches(name[:100], by_name, 1, cutoff=0.9)
+                for each in difflib.get_close_matches(name[:100], fields, 1, cutoff=0.9)
             )
             flag = "gpu" if known is GPU_FIELDS else "compute-apps"
             raise ValueError(
                 f"gpuprobe smi has no field {name!r:.80}.{guess} See --help-query-{flag}."
             )
-    return [by_name[name] for name in names]
+    return [fields[name] for name in names]
 
 
 def heading(field: Field) -> str:

@@ -7,7 +7,8 @@ from ..._devices.placement import NEAR
 from ..._devices.sysfs import cpus_by_node, format_cpus
 from ..._sampling.steps import run
 from ..._topology.links import Survey
-from ._views import Gpus, Output
+from ._gpus import Gpus
+from ._views import Output
 
 # Scripts find the end of the matrix by these lines, so they are nvidia-smi's to the byte.
 _LEGEND = """
@@ -32,8 +33,9 @@ def matrix(gpus: Gpus) -> Output:
         links = [survey.between(gpu, other) for other in labels]
         problems += [link.error for link in links if link.error]
         cells = [{"X": " X ", "?": "N/A"}.get(str(link), str(link)) for link in links]
-        cpus = placement.cpus(gpu)
-        near = cpus and format_cpus(cpus), placement.numa_node(gpu, nodes), ""
+        cpus = placement.cpus_in_cpuset(gpu) or placement.cpus(gpu)
+        node = format_cpus(placement.numa_nodes(gpu)) or placement.numa_node(gpu, nodes)
+        near = cpus and format_cpus(cpus), node, ""
         places = (*near, placement.own_numa_node(gpu))
         lines.append("\t".join([label, *cells, *("N/A" if x is None else str(x) for x in places)]))
     return [*lines, *_LEGEND.split("\n")], problems

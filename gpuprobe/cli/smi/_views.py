@@ -1,89 +1,48 @@
-"""The rows of `--query-gpu` and `--query-compute-apps`, and the list of `-L`."""
+"""The rows of `--query-gpu` and `--query-compute-apps`, and the lines of `-L` and `--version`."""
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ... import _core
-from ..._catalog import CATALOG
-from ..._devices.cuda_view import Finder
-from ..._devices.device import Device, known_name, known_uuid
+from ..._devices.device import known_name, known_uuid
 from ..._faults import ABSENT, fault_of
-from ...errors import NO_PERMISSION, DeviceNotFoundError, GpuProbeError
-from .._options import for_reading
-from .._report import MORE_FACTS, Report, Row
+from ...errors import NO_PERMISSION, GpuProbeError
+from .._report import Report, Row
 from .._text import plain
-from ._fields import ERROR_TEXTS, UNKNOWN_ERROR, Field
+from ._fields import DEPRECATED, ERROR_TEXTS, UNKNOWN_ERROR, Field
+from ._gpus import Gpus
 
 Output = tuple[list[str], list[GpuProbeError]]  # The lines, and what went wrong.
 
-# From this driver on, nvidia-smi has `display_attached` in place of `display_mode`.
-_DROPS_DISPLAY_MODE = 575
-_BUS_ID = r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.0)?"
-
-
-class Gpus:
-    """The whole GPUs that `-i` names, or all. CUDA's numbering plays no part."""
-
-    def __init__(self, finder: Finder, ids: str | None) -> None:
-        self.machine = finder.inventory()
-        self.reading = for_reading(finder)
-        self.chosen: Sequence[Device] = self.machine.gpus
-        if not self.chosen:
-            raise DeviceNotFoundError("The driver lists no GPU. See `lspci` and `dmesg`.")
-        if ids is not None:
-            self.chosen = [*dict.fromkeys(self._find(word.strip()) for word in ids.split(","))]
-
-    def read(self, sources: Iterable[str]) -> Report:
-        metrics = [name for name in sources if name in CATALOG]
-        facts = [name for name in sources if name in MORE_FACTS]
-        return Report(self.machine, self.chosen, metrics, self.reading, more_facts=facts)
-
-    def slices_of(self, gpu: Device) -> list[tuple[int, Device]]:
-        places = self.machine.by_place.items()
-        return [*enumerate(device for _, device in places if device.parent == gpu)]
-
-    def _find(self, word: str) -> Device:
-        gpus = self.machine.gpus
-        for index, gpu in enumerate(gpus):
-            if word.lower() in (str(index), str(known_uuid(gpu) or index).lower()):
-                return gpu
-        if len(word) > 3:  # Not an index.
-            rows = Report(self.machine, gpus, (), self.reading, more_facts=["serial"]).rows
-            for row in rows:
-                bus_id = _address(row.values["pci_bus_id"] or "")
-                if word == row.values["serial"] or (bus_id and bus_id == _address(word)):
-                    return row.device
-            for failure in filter(None, map(Row.failure, rows)):
-                raise type(failure)(
-                    f"{word!r:.80} may be a GPU that fails. {failure}", failure.code
-                )
-        raise DeviceNotFoundError(f"No GPU has the id {word!r:.80}. `gpuprobe smi -L` lists them.")
-
-
-def _address(text: str) -> list[int] | None:
-    found = re.fullmatch(_BUS_ID, text.lower())
-    return [int(part or "0", 16) for part in found.groups()] if found else None
+_RESET_REQUIRED = 16
+# Where a GPU has no memory of its own, these are the host's, and nvidia-smi has none.
+_HOSTS = ("memory_total", "memory_reserved", "memory_used", "memory_free")
 
 
 def _answering(report: Report, problems: list[GpuProbeError]) -> list[Row]:
-    """Those that are neither lost nor hung. Every fault is added to `problems`."""
-    problems += filter(None, (row.failure() or row.problem() for row in report.rows))
-    return [row for row in report.rows if not row.failure()]
+    """Those that are neither lost nor hung. Every fault but a refusal is added to `problems`."""
+    for row in report.rows:
+        allowed = [name for name, error in row.errors.items() if error.code != NO_PERMISSION]
+        if problem := row.failure() or row.problem(allowed):
+            problems.append(problem)
+    # Scripts look for "[GPU requires reset]" in the row of such a GPU.
+    return [row for row in report.rows if not (e := row.failure()) or e.code == _RESET_REQUIRED]
 
 
 def _line(row: Row, values: dict[str, Any], fields: Sequence[Field], has_units: bool) -> str:
     def cell(field: Field) -> str:
-        value = values[field.source]
-        if field.names == "display_mode" and _major(values["driver"]) >= _DROPS_DISPLAY_MODE:
-            return "[Requested functionality has been deprecated]"
+        value = (
+            None if values["unified_memory"] and field.source in _HOSTS else values[field.source]
+        )
+        if field.dropped_in and _major(values["driver"]) >= field.dropped_in:
+            return f"[{ERROR_TEXTS[DEPRECATED]}]"
         if value is not None and (text := field.show(value)) is not None:
             return plain(text) + f" {field.unit}" * bool(field.unit and has_units)
         error = row.errors.get(field.source)
-        if error and (error.code == NO_PERMISSION or row.problem([field.source])):
+        if error and (error.code in (NO_PERMISSION, DEPRECATED) or row.problem([field.source])):
             return f"[{ERROR_TEXTS.get(error.code or -1, UNKNOWN_ERROR)}]"
         return "N/A" if field.is_bare else "[N/A]"
 
@@ -138,3 +97,15 @@ def listing(gpus: Gpus) -> Output:
             profile = (known_name(part) or "").rpartition("MIG ")[2]
             lines.append(f"  MIG {profile:<11} Device {number:2}: (UUID: {known_uuid(part)})")
     return [*map(plain, lines)], problems
+
+
+def versions(gpus: Gpus) -> Output:
+    found = Report(gpus.machine, (), (), gpus.reading).versions
+    driver, cuda = (plain(found[key] or "N/A") for key in ("driver", "cuda"))
+    labelled = {
+        "NVIDIA-SMI version": driver,
+        "NVML version": ".".join(driver.split(".")[:2]),
+        "DRIVER version": driver,
+        "CUDA Version": cuda,
+    }
+    return [f"{label:<20}: {version}" for label, version in labelled.items()], []
