@@ -255,6 +255,8 @@ constexpr Metric kCatalog[] = {
      "Pages retired after corrected errors; before Ampere"},
     {"retired_pages_uncorrected", kCount, kCounter, 1, field(NVML_FI_DEV_RETIRED_DBE),
      "Pages retired after uncorrected errors; before Ampere"},
+    {"confidential_not_ready", kNumber, kFlags, 1, from(confidential_readiness),
+     "1 if confidential computing is on, and the machine's GPUs accept no work yet"},
 };
 // clang-format on
 static_assert(std::size(kCatalog) <= kMostMetrics);

@@ -67,6 +67,13 @@ inline constexpr unsigned int NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN 
 inline constexpr unsigned int NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN = 271;
 inline constexpr unsigned int nvmlEventTypeXidCriticalError = 8;
 inline constexpr unsigned int nvmlEventTypeGpuUnavailableError = 16384;
+inline constexpr unsigned int NVML_CC_SYSTEM_ENVIRONMENT_UNAVAILABLE = 0;
+inline constexpr unsigned int NVML_CC_SYSTEM_ENVIRONMENT_PROD = 2;
+inline constexpr unsigned int NVML_CC_SYSTEM_MULTIGPU_NONE = 0;
+inline constexpr unsigned int NVML_CC_SYSTEM_MULTIGPU_PROTECTED_PCIE = 1;
+inline constexpr unsigned int NVML_CC_SYSTEM_MULTIGPU_NVLE = 2;
+inline constexpr unsigned int nvmlSystemConfComputeSettings_v1 = 16777236;
+inline constexpr unsigned int NVML_CC_ACCEPTING_CLIENT_REQUESTS_TRUE = 1;
 inline constexpr unsigned int NVML_GPU_FABRIC_STATE_NOT_SUPPORTED = 0;
 inline constexpr unsigned int NVML_GPU_FABRIC_STATE_COMPLETED = 3;
 inline constexpr unsigned int nvmlGpuFabricInfo_v2 = 33554468;
@@ -96,6 +103,7 @@ inline constexpr unsigned int NVML_TEMPERATURE_GPU = 0;
 inline constexpr unsigned int NVML_MEMORY_ERROR_TYPE_CORRECTED = 0;
 inline constexpr unsigned int NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1;
 inline constexpr unsigned int NVML_VOLATILE_ECC = 0;
+inline constexpr unsigned int NVML_AGGREGATE_ECC = 1;
 inline constexpr unsigned int NVML_CLOCK_GRAPHICS = 0;
 inline constexpr unsigned int NVML_CLOCK_SM = 1;
 inline constexpr unsigned int NVML_CLOCK_MEM = 2;
@@ -122,6 +130,13 @@ inline constexpr unsigned int NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25;
 inline constexpr unsigned int NVML_ERROR_DEPRECATED = 26;
 inline constexpr unsigned int NVML_ERROR_NOT_READY = 27;
 inline constexpr unsigned int NVML_ERROR_UNKNOWN = 999;
+inline constexpr unsigned int NVML_MEMORY_LOCATION_L1_CACHE = 0;
+inline constexpr unsigned int NVML_MEMORY_LOCATION_L2_CACHE = 1;
+inline constexpr unsigned int NVML_MEMORY_LOCATION_DRAM = 2;
+inline constexpr unsigned int NVML_MEMORY_LOCATION_REGISTER_FILE = 3;
+inline constexpr unsigned int NVML_MEMORY_LOCATION_TEXTURE_MEMORY = 4;
+inline constexpr unsigned int NVML_MEMORY_LOCATION_CBU = 6;
+inline constexpr unsigned int NVML_MEMORY_LOCATION_SRAM = 7;
 inline constexpr unsigned int NVML_GPU_RECOVERY_ACTION_NONE = 0;
 inline constexpr unsigned int NVML_GPU_RECOVERY_ACTION_GPU_RESET = 1;
 inline constexpr unsigned int NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET = 4;
@@ -231,6 +246,7 @@ using nvmlEccCounterType_t = unsigned int;
 using nvmlClockType_t = unsigned int;
 using nvmlPstates_t = unsigned int;
 using nvmlReturn_t = unsigned int;
+using nvmlMemoryLocation_t = unsigned int;
 struct nvmlProcessUtilizationSample_t {
   unsigned int pid;
   unsigned long long timeStamp;
@@ -297,6 +313,19 @@ struct nvmlEventData_t {
   unsigned int gpuInstanceId;
   unsigned int computeInstanceId;
 };
+struct nvmlConfComputeSystemState_t {
+  unsigned int environment;
+  unsigned int ccFeature;
+  unsigned int devToolsMode;
+};
+struct nvmlSystemConfComputeSettings_v1_t {
+  unsigned int version;
+  unsigned int environment;
+  unsigned int ccFeature;
+  unsigned int devToolsMode;
+  unsigned int multiGpuMode;
+};
+using nvmlSystemConfComputeSettings_t = nvmlSystemConfComputeSettings_v1_t;
 struct nvmlConfComputeMemSizeInfo_t {
   unsigned long long protectedMemSizeKib;
   unsigned long long unprotectedMemSizeKib;
@@ -389,6 +418,8 @@ nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounte
 nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned int* value);
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned int* clock);
 nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned int* clock);
+nvmlReturn_t nvmlDeviceGetApplicationsClock(nvmlDevice_t device, nvmlClockType_t clockType, unsigned int* clockMHz);
+nvmlReturn_t nvmlDeviceGetDefaultApplicationsClock(nvmlDevice_t device, nvmlClockType_t clockType, unsigned int* clockMHz);
 nvmlReturn_t nvmlDeviceGetFanSpeed(nvmlDevice_t device, unsigned int* speed);
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensorType, unsigned int* temp);
 nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t* temperature);
@@ -396,7 +427,10 @@ nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperat
 nvmlReturn_t nvmlDeviceGetPerformanceState(nvmlDevice_t device, nvmlPstates_t* pState);
 nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device, unsigned long long* clocksEventReasons);
 nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long* clocksThrottleReasons);
+nvmlReturn_t nvmlDeviceGetPowerState(nvmlDevice_t device, nvmlPstates_t* pState);
+nvmlReturn_t nvmlDeviceGetPowerManagementMode(nvmlDevice_t device, nvmlEnableState_t* mode);
 nvmlReturn_t nvmlDeviceGetPowerManagementLimit(nvmlDevice_t device, unsigned int* limit);
+nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned int* minLimit, unsigned int* maxLimit);
 nvmlReturn_t nvmlDeviceGetPowerManagementDefaultLimit(nvmlDevice_t device, unsigned int* defaultLimit);
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned int* power);
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* energy);
@@ -407,6 +441,7 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t* mo
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor);
 nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t device, nvmlEnableState_t* current, nvmlEnableState_t* pending);
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t errorType, nvmlEccCounterType_t counterType, unsigned long long* eccCounts);
+nvmlReturn_t nvmlDeviceGetMemoryErrorCounter(nvmlDevice_t device, nvmlMemoryErrorType_t errorType, nvmlEccCounterType_t counterType, nvmlMemoryLocation_t locationType, unsigned long long* count);
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* utilization);
 nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned int* utilization, unsigned int* samplingPeriodUs);
 nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned int* utilization, unsigned int* samplingPeriodUs);
@@ -420,7 +455,10 @@ nvmlReturn_t nvmlDeviceGetViolationStatus(nvmlDevice_t device, nvmlPerfPolicyTyp
 nvmlReturn_t nvmlDeviceGetPowerSource(nvmlDevice_t device, nvmlPowerSource_t* powerSource);
 nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t* gpuFabricInfo);
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t* gpuFabricInfo);
+nvmlReturn_t nvmlSystemGetConfComputeState(nvmlConfComputeSystemState_t* state);
 nvmlReturn_t nvmlDeviceGetConfComputeMemSizeInfo(nvmlDevice_t device, nvmlConfComputeMemSizeInfo_t* memInfo);
+nvmlReturn_t nvmlSystemGetConfComputeGpusReadyState(unsigned int* isAcceptingWork);
+nvmlReturn_t nvmlSystemGetConfComputeSettings(nvmlSystemConfComputeSettings_t* settings);
 nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErrorStatus_t* status);
 nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEnableState_t* isPending);
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned int* corrRows, unsigned int* uncRows, unsigned int* isPending, unsigned int* failureOccurred);

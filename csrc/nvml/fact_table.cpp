@@ -33,20 +33,28 @@ Status compute_capability(const Subject& of, FactValue& value) {
   return status;
 }
 
-template <auto symbol>
+template <auto symbol, unsigned... arguments>
 Status number(const Subject& of, FactValue& value) {
   unsigned result = 0;
-  const Status status = (of.nvml.*symbol)(of.gpu, &result);
+  const Status status = (of.nvml.*symbol)(of.gpu, arguments..., &result);
   value = {result};
   return status;
 }
 
 template <auto symbol>
-Status current_and_pending(const Subject& of, FactValue& value) {
-  unsigned current = 0, pending = 0;
-  const Status status = (of.nvml.*symbol)(of.gpu, &current, &pending);
-  value = {current, pending};
+Status two_numbers(const Subject& of, FactValue& value) {
+  unsigned first = 0, second = 0;
+  const Status status = (of.nvml.*symbol)(of.gpu, &first, &second);
+  value = {first, second};
   return status;
+}
+
+template <auto symbol, unsigned... arguments>
+Status error_count(const Subject& of, FactValue& value) {
+  unsigned long long count = 0;
+  const Status status = (of.nvml.*symbol)(of.gpu, arguments..., &count);
+  value = {static_cast<std::int64_t>(count)};
+  return ok(status) && count >= UINT_MAX ? kImpossible : status;  // All ones is no count.
 }
 
 template <auto symbol>
@@ -130,6 +138,19 @@ Status fabric(const Subject& of, FactValue& value) {
 }
 
 using L = Library;
+constexpr unsigned kCorrected = NVML_MEMORY_ERROR_TYPE_CORRECTED;
+constexpr unsigned kUncorrected = NVML_MEMORY_ERROR_TYPE_UNCORRECTED;
+
+// The four counters of one part of the GPU.
+// clang-format off
+#define GPUPROBE_ECC_FACT(name, ...) {name, error_count<&L::nvmlDeviceGetMemoryErrorCounter, __VA_ARGS__>}
+#define GPUPROBE_ECC_FACTS(part, location)                                                     \
+  GPUPROBE_ECC_FACT("ecc_corrected_volatile_" part, kCorrected, NVML_VOLATILE_ECC, location),     \
+  GPUPROBE_ECC_FACT("ecc_corrected_aggregate_" part, kCorrected, NVML_AGGREGATE_ECC, location),   \
+  GPUPROBE_ECC_FACT("ecc_uncorrected_volatile_" part, kUncorrected, NVML_VOLATILE_ECC, location), \
+  GPUPROBE_ECC_FACT("ecc_uncorrected_aggregate_" part, kUncorrected, NVML_AGGREGATE_ECC, location)
+// clang-format on
+
 constexpr Fact kFacts[] = {
     {"cuda_version", cuda_version},
     {"pci_bus_id", pci_bus_id},
@@ -137,10 +158,29 @@ constexpr Fact kFacts[] = {
     {"pci_ids", pci_ids},
     {"serial", text<&L::nvmlDeviceGetSerial>},
     {"vbios", text<&L::nvmlDeviceGetVbiosVersion>},
-    {"mig_mode", current_and_pending<&L::nvmlDeviceGetMigMode>},
-    {"ecc_mode", current_and_pending<&L::nvmlDeviceGetEccMode>},
+    {"mig_mode", two_numbers<&L::nvmlDeviceGetMigMode>},
+    {"ecc_mode", two_numbers<&L::nvmlDeviceGetEccMode>},
     {"display_mode", number<&L::nvmlDeviceGetDisplayMode>},
     {"display_active", number<&L::nvmlDeviceGetDisplayActive>},
+    {"power_limit_range", two_numbers<&L::nvmlDeviceGetPowerManagementLimitConstraints>},  // In mW.
+    {"power_management", number<&L::nvmlDeviceGetPowerManagementMode>},
+    {"application_graphics_clock", number<&L::nvmlDeviceGetApplicationsClock, NVML_CLOCK_GRAPHICS>},
+    {"application_memory_clock", number<&L::nvmlDeviceGetApplicationsClock, NVML_CLOCK_MEM>},
+    {"application_graphics_clock_default",
+     number<&L::nvmlDeviceGetDefaultApplicationsClock, NVML_CLOCK_GRAPHICS>},
+    {"application_memory_clock_default",
+     number<&L::nvmlDeviceGetDefaultApplicationsClock, NVML_CLOCK_MEM>},
+    {"ecc_corrected_aggregate_total",
+     error_count<&L::nvmlDeviceGetTotalEccErrors, kCorrected, NVML_AGGREGATE_ECC>},
+    {"ecc_uncorrected_aggregate_total",
+     error_count<&L::nvmlDeviceGetTotalEccErrors, kUncorrected, NVML_AGGREGATE_ECC>},
+    GPUPROBE_ECC_FACTS("dram", NVML_MEMORY_LOCATION_DRAM),
+    GPUPROBE_ECC_FACTS("sram", NVML_MEMORY_LOCATION_SRAM),
+    GPUPROBE_ECC_FACTS("register_file", NVML_MEMORY_LOCATION_REGISTER_FILE),
+    GPUPROBE_ECC_FACTS("l1_cache", NVML_MEMORY_LOCATION_L1_CACHE),
+    GPUPROBE_ECC_FACTS("l2_cache", NVML_MEMORY_LOCATION_L2_CACHE),
+    GPUPROBE_ECC_FACTS("texture_memory", NVML_MEMORY_LOCATION_TEXTURE_MEMORY),
+    GPUPROBE_ECC_FACTS("cbu", NVML_MEMORY_LOCATION_CBU),
     {"process_utilization", process_utilization},
     {"cpus", set_of_numbers<&L::nvmlDeviceGetCpuAffinity>},
     {"numa_nodes", set_of_numbers<&L::nvmlDeviceGetMemoryAffinity, NVML_AFFINITY_SCOPE_NODE>},
@@ -151,6 +191,8 @@ constexpr Fact kFacts[] = {
     {"p2p_read", number_of_pair<&L::nvmlDeviceGetP2PStatus, NVML_P2P_CAPS_INDEX_READ>},
     {"p2p_nvlink", number_of_pair<&L::nvmlDeviceGetP2PStatus, NVML_P2P_CAPS_INDEX_NVLINK>},
 };
+#undef GPUPROBE_ECC_FACTS
+#undef GPUPROBE_ECC_FACT
 
 }  // namespace
 

@@ -17,6 +17,9 @@ namespace gpuprobe::nvml {
   X(nvmlSystemGetDriverVersion)                   \
   X(nvmlSystemGetCudaDriverVersion)               \
   X(nvmlSystemGetProcessName)                     \
+  X(nvmlSystemGetConfComputeState)                \
+  X(nvmlSystemGetConfComputeSettings)             \
+  X(nvmlSystemGetConfComputeGpusReadyState)       \
   X(nvmlDeviceGetCount_v2)                        \
   X(nvmlDeviceGetHandleByIndex_v2)                \
   X(nvmlDeviceGetUUID)                            \
@@ -27,6 +30,11 @@ namespace gpuprobe::nvml {
   X(nvmlDeviceGetDisplayMode)                     \
   X(nvmlDeviceGetDisplayActive)                   \
   X(nvmlDeviceGetPowerManagementLimit)            \
+  X(nvmlDeviceGetPowerManagementLimitConstraints) \
+  X(nvmlDeviceGetPowerManagementMode)             \
+  X(nvmlDeviceGetApplicationsClock)               \
+  X(nvmlDeviceGetDefaultApplicationsClock)        \
+  X(nvmlDeviceGetMemoryErrorCounter)              \
   X(nvmlDeviceGetProcessUtilization)              \
   X(nvmlDeviceGetPciInfo_v3)                      \
   X(nvmlDeviceGetCudaComputeCapability)           \

@@ -16,7 +16,7 @@ endfunction()
 add_library(sim_unsupported OBJECT nvml_unsupported.cpp)
 add_simulated_library(sim_nvml nvidia-ml nvml $<TARGET_OBJECTS:sim_unsupported>
   nvml_system.cpp nvml_devices.cpp nvml_memory.cpp nvml_sensors.cpp nvml_gpm.cpp nvml_processes.cpp
-  nvml_events.cpp nvml_topology.cpp driver.cpp)
+  nvml_events.cpp nvml_topology.cpp nvml_confidential.cpp driver.cpp)
 # One translation unit, so that a call with no latency costs next to nothing.
 set_target_properties(sim_nvml PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -75,6 +75,10 @@ SIM_GETTER(nvmlDeviceGetPowerSource, nvmlPowerSource_t)
 SIM_GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t)
 SIM_GETTER(nvmlDeviceGetDisplayMode, nvmlEnableState_t)
 SIM_GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t)
+SIM_GETTER(nvmlDeviceGetPowerManagementMode, nvmlEnableState_t)
+SIM_GETTER(nvmlDeviceGetPowerState, nvmlPstates_t)
+SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetApplicationsClock)
+SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetDefaultApplicationsClock)
 SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetClockInfo)
 SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetMaxClockInfo)
 SIM_GETTER_BY_ARGUMENT(nvmlDeviceGetPcieThroughput)
@@ -88,6 +92,11 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t device, nvmlEnableState_t* current,
                                   nvmlEnableState_t* pending) {
   return read_sensors(Call::nvmlDeviceGetEccMode, device, 0, current, pending);
+}
+
+nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned* least,
+                                                          unsigned* most) {
+  return read_sensors(Call::nvmlDeviceGetPowerManagementLimitConstraints, device, 0, least, most);
 }
 
 nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned* percent,
@@ -130,6 +139,22 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
                                          nvmlEccCounterType_t counter, unsigned long long* count) {
   if (kind > 1 || counter > 1) return NVML_ERROR_INVALID_ARGUMENT;
   return read_sensors(Call::nvmlDeviceGetTotalEccErrors, device, 2 * counter + kind, count);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryErrorCounter(nvmlDevice_t device, nvmlMemoryErrorType_t kind,
+                                             nvmlEccCounterType_t counter,
+                                             nvmlMemoryLocation_t location,
+                                             unsigned long long* count) {
+  Target target{};
+  if (const Status status = enter(Call::nvmlDeviceGetMemoryErrorCounter, device, target))
+    return status;
+  if (!count || kind > 1 || counter > 1 || location >= kEccLocations)
+    return NVML_ERROR_INVALID_ARGUMENT;
+  double value = 0;
+  const Wire& wire = target.node->ecc_counters[4 * location + 2 * counter + kind];
+  const Status status = sense(*target.part, wire, value);
+  if (status == NVML_SUCCESS) *count = rounded<unsigned long long>(value);
+  return status;
 }
 
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned* corrected,

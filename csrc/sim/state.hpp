@@ -23,8 +23,9 @@ constexpr std::size_t kMostGpus = 128;
 constexpr std::size_t kMostSlices = 7;
 constexpr std::size_t kMostProcesses = 8192;
 constexpr std::size_t kMostXids = 65536;
-constexpr std::size_t kMostSensors = 128;
+constexpr std::size_t kMostSensors = 160;
 constexpr std::size_t kMostArguments = 4;
+constexpr std::size_t kEccLocations = 8;
 constexpr std::size_t kMostIds = 512;
 constexpr std::size_t kMostLevels = 2048;
 constexpr std::size_t kMostLinks = 36;
@@ -45,6 +46,9 @@ constexpr std::int32_t kHang = -1;
 // Ways to break nvml.h's promises. gpuprobe/sim/_machine.py lists them in the same order.
 enum Quirk { kNone, kUnterminatedText, kGrowingCounts, kAbsurdCounts, kWrappingFreeMemory };
 constexpr std::int64_t kAbsurd = 0xFFFFFFF0;
+
+// gpuprobe/sim/_machine.py lists these in the same order too.
+enum ConfidentialMode { kOff, kOn, kDevtools, kProtectedPcie, kEncryptedNvlink };
 
 // A reading, in gpuprobe's units. Which one it is, only gpuprobe/sim/_sensors.py knows.
 struct Sensor {
@@ -176,10 +180,12 @@ struct Node {
   Number counting;           // Whether `calls` is kept. It costs a benchmark a few nanoseconds.
   Number quirk;
   Number writes_wide_records;
+  Number confidential_mode;
   DriverLock lock;
   Wire getters[kMostCalls][kMostArguments];  // By function, then by the argument that selects.
   Wire fields[kMostIds];
   Wire gpm_metrics[kMostIds];
+  Wire ecc_counters[4 * kEccLocations];  // By location, then by period, then by kind.
   Number calls[kMostCalls];
   Number latency_ns[kMostCalls];
   Number field_latency_ns[kMostIds];  // On top of the call's.

@@ -16,6 +16,14 @@ from .._faults import ABSENT, fault_of
 from ..errors import DriverTimeoutError, GpuLostError, GpuProbeError
 
 FACTS = ("nvml_index", "uuid", "name", "pci_bus_id", "compute_capability", "parent")
+# NVML has one counter for nvidia-smi's "dram" and "device_memory". The volatile totals are metrics.
+_ECC_PARTS = ("dram", "sram", "register_file", "l1_cache", "l2_cache", "texture_memory", "cbu")
+_ECC_COUNTERS = [
+    f"ecc_{kind}_{period}_{part}"
+    for kind in ("corrected", "uncorrected")
+    for period, parts in (("volatile", _ECC_PARTS), ("aggregate", (*_ECC_PARTS, "total")))
+    for part in parts
+]
 # Those that are read only on request: the core's fact, and the place in its answer.
 MORE_FACTS = {
     "serial": ("serial", 0),
@@ -28,6 +36,14 @@ MORE_FACTS = {
     "ecc_mode_pending": ("ecc_mode", 1),
     "display_mode": ("display_mode", 0),
     "display_active": ("display_active", 0),
+    "power_limit_min": ("power_limit_range", 0),  # In watts, as the metrics are.
+    "power_limit_max": ("power_limit_range", 1),
+    "power_management": ("power_management", 0),
+    "application_graphics_clock": ("application_graphics_clock", 0),
+    "application_memory_clock": ("application_memory_clock", 0),
+    "application_graphics_clock_default": ("application_graphics_clock_default", 0),
+    "application_memory_clock_default": ("application_memory_clock_default", 0),
+    **{name: (name, 0) for name in _ECC_COUNTERS},
 }
 _ASKED = ("pci_bus_id", "compute_capability")
 _NOT_SUPPORTED = 3
@@ -96,7 +112,10 @@ class Report:
             for name in more_facts:
                 fact, place = MORE_FACTS[name]
                 answer = facts[Question(fact, row.device.parent or row.device)]
-                row.take(name, answer.status, None if answer.status else answer.value[place])
+                value = None if answer.status else answer.value[place]
+                if value is not None and fact == "power_limit_range":
+                    value /= 1000
+                row.take(name, answer.status, value)
 
     @property
     def versions(self) -> dict[str, str | None]:

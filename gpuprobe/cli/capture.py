@@ -21,14 +21,16 @@ from ..errors import DriverTimeoutError, GpuProbeError
 from ..sim._capture import FORMAT, NO_ANSWER, VERSION
 from ..sim._functions import FUNCTIONS
 from ..sim._install import MARK
+from ..sim._sensors import SENSORS
 from ._options import Commands, add_driver_options, finder_of, for_reading
 from ._output import STANDARD_OUTPUT, check_output
 from ._processes import Processes
-from ._report import Report, Row
+from ._report import MORE_FACTS, Report, Row
 from ._text import plain
 from ._wiring import capture_wiring
 
 _ROUNDS = 9
+_FACTS = [name for name in MORE_FACTS if name in SENSORS]  # Which leaves out the serial number.
 
 
 def add_parser(commands: Commands) -> None:
@@ -59,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
     machine = finder.inventory()
     devices = list(machine.by_place.values())
     reading, processes = for_reading(finder), Processes(devices)
-    report = Report(machine, devices, tuple(CATALOG), reading)
+    report = Report(machine, devices, tuple(CATALOG), reading, more_facts=_FACTS)
     processes.add_to(report.rows, reading)
     rows = dict(zip(machine.by_place, report.rows, strict=True))
     problems = {place: problem for place, row in rows.items() if (problem := row.problem())}
@@ -131,6 +133,7 @@ def _gpu(entry: _core._Gpu, rows: dict[Any, Row], is_silent: bool) -> dict[str, 
         "pci_bus_id": _entry(row, "pci_bus_id"),
         "compute_capability": _entry(row, "compute_capability"),
         **_device(row),
+        "facts": {name: _entry(row, name) for name in _FACTS},
         "slices": slices if entry.mig_enabled else None,
     }
 

@@ -78,7 +78,7 @@ def _readings(device: dict[str, Any], kind: type) -> dict[str, Any]:
     """A later release's metrics are passed over, and so are the host's memory figures."""
     settable = {name for owner in kind.__mro__ for name in vars(owner)}
     readings: dict[str, Any] = {}
-    for name, entry in device["metrics"].items():
+    for name, entry in (device["metrics"] | device.get("facts", {})).items():
         if name not in settable or (device["unified_memory"] and name in _HOSTS):
             continue
         if not isinstance(entry, dict):

@@ -14,6 +14,7 @@ from ._cards import Card, GpuSpec
 from ._dump_text import read_text
 from ._faults import Failing
 from ._libraries import USUAL_DRIVER
+from ._sensors import ECC_PARTS
 from ._slices import ProcessSpec, SliceSpec, profile_name
 from ._wiring import Wiring
 
@@ -83,6 +84,17 @@ _ELEMENTS = {
     "display_mode": "display_attached display_mode",
     "display_active": "display_active",
     "memory_temperature_max": "temperature/gpu_temp_max_mem_threshold",
+    "temperature_shutdown": "temperature/gpu_temp_max_threshold",
+    "temperature_slowdown": "temperature/gpu_temp_slow_threshold",
+    "temperature_max": "temperature/gpu_temp_max_gpu_threshold",
+    "power_limit_min": _power("min_power_limit"),
+    "power_limit_max": _power("max_power_limit"),
+    "power_management": _power("power_management"),
+    **{
+        f"application_{name}_clock{suffix}": f"{prefix}applications_clocks/{tag}_clock"
+        for name, tag in (("graphics", "graphics"), ("memory", "mem"))
+        for suffix, prefix in (("", ""), ("_default", "default_"))
+    },
 }
 
 _UNITS = {
@@ -103,6 +115,7 @@ _WORDS = {
     "active": 1,
     "disabled": 0,
     "enabled": 1,
+    "supported": 1,
     "none": 0,
     "reset": 1,
     "gpu reset": 1,
@@ -123,6 +136,7 @@ _ERRORS = {
     "insufficient permissions": 4,
     "gpu is lost": 15,
     "gpu requires reset": 16,
+    "requested functionality has been deprecated": 26,
     "unknown error": 999,
     "err!": 999,
 }
@@ -242,16 +256,25 @@ def _clock_reasons(gpu: Element) -> Any:
     return next(filter(None, states.values()), None)
 
 
-def _ecc_errors(gpu: Element, kind: str, old_kind: str) -> Any:
-    """Older drivers give a total. Newer ones give SRAM and DRAM apart, the newest SRAM in two."""
-    section = "ecc_errors/volatile/"
-    sram = [f"sram_{kind}"]
-    if _number(gpu, section + sram[0]) is None:
-        sram = [f"sram_{kind}_parity", f"sram_{kind}_secded"]
-    counts = [_number(gpu, section + tag) for tag in (*sram, f"dram_{kind}")]
-    if any(count is not None for count in counts):
-        return sum(filter(None, counts))
-    return _first(gpu, f"{section}{old_kind}/total {section}dram_{kind}")
+def _ecc_errors(gpu: Element, period: str, kind: str) -> dict[str, Any]:
+    """Older drivers give each part and a total; newer SRAM and DRAM; the newest SRAM in two."""
+    old = f"ecc_errors/{period}/{'single' if kind == 'corrected' else 'double'}_bit/"
+    new = f"ecc_errors/{period}/{{}}_{kind.removesuffix('ed')}able"
+    counts = {part: _first(gpu, f"{new.format(part)} {old}{part}") for part in ECC_PARTS}
+    counts["dram"] = _first(gpu, f"{new.format('dram')} {old}device_memory")
+    if counts["sram"] is None:
+        counts["sram"] = _sum([_value(gpu, new.format("sram") + h) for h in ("_parity", "_secded")])
+    total = _value(gpu, f"{old}total")
+    if total is None:
+        total = _sum([*counts.values()])
+    name = f"ecc_{kind}" if period == "volatile" else f"ecc_{kind}_{period}_total"
+    return {name: total} | {f"ecc_{kind}_{period}_{part}": n for part, n in counts.items()}
+
+
+def _sum(values: list[Any]) -> Any:
+    """Of those that are numbers. Where none is, the first error."""
+    numbers = [value for value in values if isinstance(value, int | float)]
+    return sum(numbers) if numbers else next(filter(None, values), None)
 
 
 def _fabric(gpu: Element) -> dict[str, int]:
@@ -339,8 +362,8 @@ def _gpu(gpu: Element, seen: set[str], corrupt: set[str]) -> GpuSpec:
     if _match(r"[\w.]+", gpu, "inforom_version/img_version"):
         readings["inforom_corrupt"] = gpu.get("id", "").upper()[-12:] in corrupt
     readings["clock_reasons"] = _clock_reasons(gpu)
-    readings["ecc_corrected"] = _ecc_errors(gpu, "correctable", "single_bit")
-    readings["ecc_uncorrected"] = _ecc_errors(gpu, "uncorrectable", "double_bit")
+    for period in ("volatile", "aggregate"):
+        readings |= _ecc_errors(gpu, period, "corrected") | _ecc_errors(gpu, period, "uncorrected")
 
     name = _text(gpu, "product_name")
     name = "NVIDIA GPU" if name.lower() in ("", "n/a", *_ERRORS) else name

@@ -54,6 +54,7 @@ _TAGS: dict[str, dict[str, str]] = {
     "clocks_event_reasons_counters": _COUNTERS,
     "utilization": {name: f"{name}_util" for name in ("gpu", "memory", "encoder", "decoder")},
     "volatile": {"sram_uncorrectable_sec_ded": "sram_uncorrectable_secded"},
+    "aggregate": {"sram_uncorrectable_sec_ded": "sram_uncorrectable_secded"},
     "retired_pages": {
         "single_bit_ecc": "multiple_single_bit_retirement/retired_count",
         "double_bit_ecc": "double_bit_retirement/retired_count",
@@ -68,6 +69,9 @@ _TAGS: dict[str, dict[str, str]] = {
     },
     "temperature": {
         "gpu_current_temp": "gpu_temp",
+        "gpu_shutdown_temp": "gpu_temp_max_threshold",
+        "gpu_slowdown_temp": "gpu_temp_slow_threshold",
+        "gpu_max_operating_temp": "gpu_temp_max_gpu_threshold",
         "memory_current_temp": "memory_temp",
         "memory_max_operating_temp": "gpu_temp_max_mem_threshold",
     },
@@ -75,6 +79,8 @@ _TAGS: dict[str, dict[str, str]] = {
     "power_readings": _POWER,
     "clocks": _CLOCKS,
     "max_clocks": _CLOCKS,
+    "applications_clocks": _CLOCKS,
+    "default_applications_clocks": _CLOCKS,
     "fabric": {"cliqueid": "cliqueId", "clusteruuid": "clusterUuid"},
     "processes": {"process_id": "pid", "name": "process_name", "used_gpu_memory": "used_memory"},
 }

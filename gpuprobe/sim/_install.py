@@ -20,6 +20,7 @@ _FIRST_PID = 5_000_000  # Above Linux's highest, so that no client finds a real 
 _FIRST_BUS = 0x18
 _EVENT_TYPES = 0xFF9F  # What an H100 supports on driver 580.
 _UNAVAILABLE = 0x4000
+_BEFORE_TURING = ("l1_cache", "l2_cache", "register_file", "texture_memory", "cbu")
 _H100_PCI_IDS = 0x233010DE, 0x16C110DE  # Of the device and of the board.
 
 
@@ -105,11 +106,16 @@ def _pci_ids(spec: GpuSpec) -> tuple[int, int]:
     return _H100_PCI_IDS if is_stock and is_left_to_us else (spec.pci_device_id, 0)
 
 
+def _ecc_counters(*parts: str) -> str:
+    return " ".join(name for name in _sensors.SENSORS if name.endswith(parts))
+
+
 def _make_up_readings(gpu: SimulatedGpu, index: int, spec: GpuSpec, driver: int) -> None:
     """Plausible for the card and the driver. No two GPUs read alike, so a wrong one is noticed."""
     card, load = spec.card, spec.load
     major, minor = card.compute_capability or (0, 0)
     is_in_datacentre = not card.has_fan and card.memory is not None
+    is_turing_or_later = (major, minor) >= (7, 5)
     watts = card.power_limit * (0.1 + 0.85 * load) + index
     clock = 1410 if load else 345
     temperature = 30 + round(45 * load) + index % 8
@@ -124,7 +130,13 @@ def _make_up_readings(gpu: SimulatedGpu, index: int, spec: GpuSpec, driver: int)
         (driver >= 530 and (major, minor) > (8, 0), "power_average", watts),
         (major >= 7, "energy", 0),
         (True, "power_limit power_limit_requested power_limit_default", card.power_limit),
+        (True, "power_limit_min", card.power_limit // 2),
+        (True, "power_limit_max", card.power_limit),
+        (True, "power_management", 1),
         (True, "temperature", temperature),
+        (True, "temperature_shutdown", 92),
+        (True, "temperature_slowdown", 89),
+        (True, "temperature_max", 87),
         (is_in_datacentre and minor == 0, "memory_temperature", temperature + 6),
         (is_in_datacentre and minor == 0, "memory_temperature_max", 95),
         (True, "persistence_mode", 1),
@@ -133,6 +145,8 @@ def _make_up_readings(gpu: SimulatedGpu, index: int, spec: GpuSpec, driver: int)
         (True, "sm_clock graphics_clock video_clock", clock),
         (True, "sm_clock_max graphics_clock_max video_clock_max", 1410),
         (True, "memory_clock memory_clock_max", 1593),
+        (is_in_datacentre, "application_graphics_clock application_graphics_clock_default", 1410),
+        (is_in_datacentre, "application_memory_clock application_memory_clock_default", 1593),
         (True, "clock_reasons", 0 if load else 1),
         (driver >= 570, "recovery_action", 0),
         (driver >= 575, "thermal_throttle_time power_brake_time", 0),
@@ -147,6 +161,11 @@ def _make_up_readings(gpu: SimulatedGpu, index: int, spec: GpuSpec, driver: int)
         (True, "pcie_tx", (round(400 * load) + index) * MIB),
         (True, "pcie_rx", (round(2000 * load) + index) * MIB),
         (is_in_datacentre, "ecc_corrected ecc_uncorrected", 0),
+        (is_in_datacentre, "ecc_corrected_aggregate_total ecc_uncorrected_aggregate_total", 0),
+        (is_in_datacentre, _ecc_counters("dram"), 0),
+        (is_in_datacentre and is_turing_or_later, _ecc_counters("sram"), 0),
+        (is_in_datacentre and not is_turing_or_later, _ecc_counters(*_BEFORE_TURING), 0),
+        (major >= 8, "confidential_not_ready", 0),
         (is_in_datacentre and major >= 8, "remapped_corrected remapped_uncorrected", 0),
         (is_in_datacentre and major >= 8, "remap_pending remap_failed", 0),
         (is_in_datacentre and major < 8, "retirement_pending retired_pages", 0),

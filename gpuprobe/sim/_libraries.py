@@ -30,7 +30,7 @@ _FIRST_DRIVERS = {
     (535,): r"nvmlDeviceGet\w+ClocksEventReasons",
     (535, 43): r"nvml\w+ConfCompute\w+",
     (535, 98): "nvmlDeviceGetRunningProcessDetailList",
-    (550,): "nvmlDeviceGet(GpuFabricInfoV|SramEccErrorStatus)",
+    (550,): "nvmlDeviceGet(GpuFabricInfoV|SramEccErrorStatus)|nvmlSystemGetConfComputeSettings",
     (570,): "nvmlDeviceGetTemperatureV",
     (580,): "nvmlDeviceGetRepairStatus",
 }

@@ -14,6 +14,7 @@ from ._gpu import SimulatedGpu
 from ._libraries import function_indices
 
 _QUIRKS = (None, "unterminated_text", "growing_counts", "absurd_counts", "wrapping_free_memory")
+_CONFIDENTIAL_MODES = (None, "on", "devtools", "protected_pcie", "encrypted_nvlink")
 
 
 class Machine(Faulty):
@@ -47,6 +48,17 @@ class Machine(Faulty):
     def real_sensors(self, is_on: bool) -> None:
         for gpu in self.gpus:
             _history.make_real(gpu._gpu, bool(is_on))
+
+    @property
+    def confidential_mode(self) -> str | None:
+        """None, "on", "devtools", "protected_pcie" or "encrypted_nvlink"."""
+        return _CONFIDENTIAL_MODES[int(self._node.confidential_mode)]
+
+    @confidential_mode.setter
+    def confidential_mode(self, mode: str | None) -> None:
+        if mode not in _CONFIDENTIAL_MODES:
+            raise ValueError(f"There is no mode {mode!r:.80}. Choose from: {_CONFIDENTIAL_MODES}.")
+        self._node.confidential_mode = _CONFIDENTIAL_MODES.index(mode)
 
     @property
     def seconds_held(self) -> float:

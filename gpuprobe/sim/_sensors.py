@@ -42,6 +42,17 @@ def _gpm(key: int, scale: float = 1) -> Wire:
     return Wire("gpm_metrics", key, scale)
 
 
+# Each part of a GPU that counts its errors, and its nvmlMemoryLocation_t.
+ECC_PARTS = {
+    "l1_cache": 0,
+    "l2_cache": 1,
+    "dram": 2,
+    "register_file": 3,
+    "texture_memory": 4,
+    "cbu": 6,
+    "sram": 7,
+}
+
 # A sensor has the name of gpuprobe's metric, where there is one.
 SENSORS = {
     "gpu_util": [_get("UtilizationRates", 0)],
@@ -58,7 +69,7 @@ SENSORS = {
     "temperature": [_get("Temperature"), _get("TemperatureV")],
     "memory_temperature": [_field(82)],
     "fan_speed": [_get("FanSpeed")],
-    "pstate": [_get("PerformanceState")],
+    "pstate": [_get("PerformanceState"), _get("PowerState")],
     "sm_clock": [_get("ClockInfo", 1)],
     "memory_clock": [_get("ClockInfo", 2)],
     "graphics_clock": [_get("ClockInfo", 0)],
@@ -125,6 +136,27 @@ SENSORS = {
     "mig_mode_pending": [_get("MigMode", 1)],  # A card without it has no MIG.
     "display_mode": [_get("DisplayMode")],
     "display_active": [_get("DisplayActive")],
+    "confidential_not_ready": [
+        Wire("getters", FUNCTIONS.index("nvmlSystemGetConfComputeGpusReadyState"), 1)
+    ],
+    "power_limit_min": [_get("PowerManagementLimitConstraints", 0, _MILLI)],
+    "power_limit_max": [_get("PowerManagementLimitConstraints", 1, _MILLI)],
+    "power_management": [_get("PowerManagementMode")],
+    "application_graphics_clock": [_get("ApplicationsClock", 0)],
+    "application_memory_clock": [_get("ApplicationsClock", 2)],
+    "application_graphics_clock_default": [_get("DefaultApplicationsClock", 0)],
+    "application_memory_clock_default": [_get("DefaultApplicationsClock", 2)],
+    "temperature_shutdown": [_get("TemperatureThreshold", 0)],
+    "temperature_slowdown": [_get("TemperatureThreshold", 1)],
+    "temperature_max": [_get("TemperatureThreshold", 3)],
+    "ecc_corrected_aggregate_total": [_get("TotalEccErrors", 2)],
+    "ecc_uncorrected_aggregate_total": [_get("TotalEccErrors", 3)],
+    **{
+        f"ecc_{kind}_{period}_{part}": [Wire("ecc_counters", 4 * location + 2 * p + k, 1)]
+        for part, location in ECC_PARTS.items()
+        for p, period in enumerate(("volatile", "aggregate"))
+        for k, kind in enumerate(("corrected", "uncorrected"))
+    },
 }
 SLOTS = {name: slot for slot, name in enumerate(SENSORS, start=1)}
 

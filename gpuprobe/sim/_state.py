@@ -8,8 +8,9 @@ MOST_GPUS = 128
 MOST_SLICES = 7
 MOST_PROCESSES = 8192
 MOST_XIDS = 65536
-MOST_SENSORS = 128
+MOST_SENSORS = 160
 MOST_ARGUMENTS = 4
+ECC_LOCATIONS = 8
 MOST_IDS = 512
 MOST_LEVELS = 2048
 MOST_LINKS = 36
@@ -112,11 +113,12 @@ class Node(Structure):
         *_numbers("ended"),
         ("driver_version", Text),
         *_numbers("cuda_version gpu_count process_count processes_to_come counting quirk"),
-        *_numbers("writes_wide_records"),
+        *_numbers("writes_wide_records confidential_mode"),
         ("lock", DriverLock),
         ("getters", Wire * MOST_ARGUMENTS * MOST_CALLS),
         ("fields", Wire * MOST_IDS),
         ("gpm_metrics", Wire * MOST_IDS),
+        ("ecc_counters", Wire * (4 * ECC_LOCATIONS)),
         ("calls", c_int64 * MOST_CALLS),
         ("latency_ns", c_int64 * MOST_CALLS),
         ("field_latency_ns", c_int64 * MOST_IDS),

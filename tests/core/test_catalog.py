@@ -26,7 +26,7 @@ READINGS = {name: position + 20.0 for position, name in enumerate(SENSED)} | {
     "nvlinks_to_switch": 11.0,
     "repair_pending": 3.0,
     **dict.fromkeys(("sram_threshold_exceeded", "memory_unrepairable"), 1.0),
-    **dict.fromkeys(("inforom_corrupt", "vgpu_unlicensed"), 1.0),
+    **dict.fromkeys(("inforom_corrupt", "vgpu_unlicensed", "confidential_not_ready"), 1.0),
     "thermal_throttle_time": 1.25,
     "software_thermal_time": 1.0,
     "hardware_thermal_time": 0.25,

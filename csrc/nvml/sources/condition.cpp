@@ -83,6 +83,30 @@ Status ask_licence(const Request& request) {
   return answer_flag(request, status, needs_one && !has_one);
 }
 
+// Under protected PCIe the feature itself reads off, and only the newer call tells of that mode.
+Status read_is_confidential(const Library& nvml, bool& is_on) {
+  nvmlSystemConfComputeSettings_t settings{};
+  settings.version = nvmlSystemConfComputeSettings_v1;
+  if (ok(nvml.nvmlSystemGetConfComputeSettings(&settings))) {
+    is_on = settings.ccFeature || settings.devToolsMode || settings.multiGpuMode;
+    return NVML_SUCCESS;
+  }
+  nvmlConfComputeSystemState_t state{};
+  const Status status = nvml.nvmlSystemGetConfComputeState(&state);
+  is_on = state.ccFeature || state.devToolsMode;
+  return status;
+}
+
+// The ready state means nothing on an ordinary machine, where it may read "not accepting".
+Status ask_confidential_readiness(const Request& request) {
+  const Library& nvml = request.target.nvml;
+  bool is_on = false;
+  unsigned accepts_work = NVML_CC_ACCEPTING_CLIENT_REQUESTS_TRUE;
+  Status status = read_is_confidential(nvml, is_on);
+  if (ok(status) && is_on) status = nvml.nvmlSystemGetConfComputeGpusReadyState(&accepts_work);
+  return answer_flag(request, status, !accepts_work);
+}
+
 }  // namespace
 
 const Source fabric{ask_fabric};
@@ -92,5 +116,6 @@ const Source repair{ask_repair};
 const Source unrepairable_memory{ask_unrepairable_memory};
 const Source inforom{ask_inforom};
 const Source licence{ask_licence};
+const Source confidential_readiness{ask_confidential_readiness};
 
 }  // namespace gpuprobe::nvml::sources

@@ -16,5 +16,6 @@ extern const Source repair;
 extern const Source unrepairable_memory;
 extern const Source inforom;
 extern const Source licence;
+extern const Source confidential_readiness;
 
 }  // namespace gpuprobe::nvml::sources
