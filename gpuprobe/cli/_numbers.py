@@ -1,12 +1,17 @@
-"""Reads a column of numbers, with either decimal mark."""
+"""Reads columns of numbers, with either decimal mark."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from ._rows import tidy
+import numpy as np
+
+from ..visible import shorten
+from ._rows import Rows, Unreadable, tidy
+from ._thinning import Samples
 
 _EMPTY = {"", "nan", "n/a", "na", "#n/a", "null", "none", "-"}
 # Three digits after a mark may be a group, unless a lone 0 stands before it.
@@ -40,6 +45,9 @@ class NumberFormat:
             return [*map(float, column[:-1].replace(",", ".").split(";"))]
         return [self._read_one(cell, may_be_empty) for cell in cells]
 
+    def can_read(self, cell: str) -> bool:
+        return cell.lower() in _EMPTY or bool(self._number.fullmatch(cell))
+
     def _read_one(self, cell: str, may_be_empty: bool) -> float:
         text = tidy(cell)
         if self._number.fullmatch(text):
@@ -49,3 +57,22 @@ class NumberFormat:
         elif may_be_empty and text.lower() in _EMPTY:
             return math.nan
         raise NotANumber(cell)
+
+
+def read_numbers(path: Path, rows: Rows, form: NumberFormat, never_empty: str = "") -> Samples:
+    """Of every column. The error names the first line with a cell that is no number."""
+    numbers, wrong = np.empty(rows.shape), []
+    for place, name in enumerate(rows):
+        codes, cells = rows[name].factorize()  # Most readings repeat.
+        try:
+            numbers[:, place] = np.array(form.read([*cells], name != never_empty))[codes]
+        except NotANumber as error:
+            wrong.append((rows.index[rows[name] == error.cell][0], name, tidy(error.cell)))
+    if wrong:
+        line, name, text = min(wrong, key=lambda cell: cell[0])
+        raise Unreadable(
+            path,
+            f"line {line} has {shorten(text)} under {name}, where a number such as "
+            f"1{form.mark}5 belongs. Correct the cell, or delete the line.",
+        )
+    return numbers

@@ -1,133 +1,98 @@
-"""Reads a recording of any size, as written or as a spreadsheet has saved it again."""
+"""Reads the CSV of `gpuprobe record`, and hands one of nvidia-smi's to its own reader."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
-
-from ..errors import DeviceNotFoundError
-from ..visible import shorten
-from ._numbers import NotANumber, NumberFormat, decimal_mark
-from ._recording import COLUMNS, IDENTITY, TIME
+from ._numbers import NumberFormat, decimal_mark, read_numbers
+from ._recording import COLUMNS, IDENTITY, TIME, UNIX_TIME
 from ._rows import Rows, Table, Unreadable, tidy
-from ._text import plain
-from ._thinning import Samples, Trace
+from ._series import Chosen, Series, Traces
+from ._smi_log import Log
+from ._smi_log_columns import log_delimiter
+from ._streams import say
 
-_MOST_DEVICES = 1000
-
-
-class Series(dict[str, dict[str, list[float]]]):
-    """By device, then by column: the values, with NaN for an empty cell. A long one is thinned."""
-
-    rows = 0  # Those that the file has of these devices.
+_KNOWN = (TIME, *IDENTITY, *COLUMNS.values())
+# Whatever stands beside time_s is the delimiter.
+_HEADER = re.compile(rf'(?i)^[ "]*{TIME}[ "]*([,;\t|])|([,;\t|])[ "]*{TIME}[ "]*(?:\2|$)')
 
 
 def read_recording(
-    path: Path,
-    after_header: Callable[[], None] = lambda: None,
-    devices: Sequence[int | str] | None = None,
+    path: Path, after_header: Callable[[], None] = lambda: None, devices: Chosen = None
 ) -> Series:
-    """`after_header` is for other checks that should not wait for a long file.
-
-    `devices` are CUDA ordinals or starts of UUIDs, as the file has them.
-    """
+    """`after_header` is for other checks that should not wait for a long file."""
     try:
         with path.open("rb") as file:
-            table = Table(path, file)
+            table = Table(path, file, _delimiter)
+            reader = _Recording(table) if _HEADER.search(table.header) else Log(table)
             after_header()
-            reader = _Reader(path)
-            for rows in table.blocks():
-                reader.add(rows)
-            return reader.series(devices)
+            return reader.read(devices)
     except OSError as error:
         raise Unreadable(path, f"{error.strerror}.") from None
 
 
-class _Reader:
-    """Gathers each device's numbers."""
+def _delimiter(line: str) -> str | None:
+    found = _HEADER.search(line)
+    return found[1] or found[2] if found else log_delimiter(line)
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._columns: list[str] = []
-        self._traces: dict[str, Trace] = defaultdict(Trace)
-        self._earliest: dict[str, tuple[float, int, str]] = {}  # Its time, line and name.
-        self._uuids: dict[str, set[str]] = defaultdict(set)
 
-    def add(self, rows: Rows) -> None:
-        if not self._columns:
-            self._columns = [name for name in (TIME, *COLUMNS.values()) if name in rows]
-            cells = (cell for name in self._columns for cell in rows[name].unique())
-            self._format = NumberFormat(decimal_mark(cells))
-        self._share_out(rows, self._numbers(rows))
+class _Recording:
+    def __init__(self, table: Table) -> None:
+        self._table, self._path = table, table.path
+        self._names = [heading.lower() for heading in table.headings]
+        for group in ([TIME], IDENTITY[:3], COLUMNS.values()):
+            if set(self._names).isdisjoint(group):
+                some = ", ".join([*group][:6])
+                raise Unreadable(self._path, f"it needs one of the columns {some}.")
+        if twice := [name for name in _KNOWN if self._names.count(name) > 1]:
+            raise Unreadable(self._path, f"it has the column {twice[0]} twice. Delete one.")
 
-    def series(self, devices: Sequence[int | str] | None) -> Series:
-        if not self._traces:
-            raise Unreadable(self._path, "it has no samples.")
-        chosen = {*(self._traces if devices is None else map(self._find, devices))}
-        series = Series()
-        for place, (_, _, name) in sorted(self._earliest.items(), key=lambda item: item[1]):
-            trace = self._traces.pop(place)
-            if place not in chosen:
-                continue
-            label = plain(f"{place} {name.removeprefix('NVIDIA ')}".strip())
-            series[label] = dict(zip(self._columns, trace.in_order().T.tolist(), strict=True))
-            series.rows += trace.count
-        return series
+    def read(self, devices: Chosen) -> Series:
+        columns = [name for name in (TIME, *COLUMNS.values()) if name in self._names]
+        traces, form = Traces(self._path, "cuda:"), None
+        for rows in self._blocks():
+            cells = (cell for name in columns for cell in rows[name].unique())
+            form = form or NumberFormat(decimal_mark(cells))
+            samples = read_numbers(self._path, rows[columns], form, never_empty=TIME)
+            identities = rows.reindex(columns=IDENTITY, fill_value="")
+            for identity, own in identities.groupby([*IDENTITY], sort=False).indices.items():
+                ordinal, index, uuid, name = map(tidy, identity)
+                traces.add(_place(ordinal, index, uuid), uuid, name, samples[own], rows.index[own])
+        return traces.series(columns, devices)
 
-    def _find(self, device: int | str) -> str:
-        name = f"cuda:{device}" if isinstance(device, int) else device
-        if name in self._traces:
-            return name
-        found = [
-            place
-            for place in self._traces
-            if name and any(uuid.lower().startswith(name.lower()) for uuid in self._uuids[place])
-        ]
-        if len(found) == 1:
-            return found[0]
-        problem = f"{len(found)} devices whose UUID starts with" if found else "no device"
-        choices = (
-            plain(" ".join([place, *sorted(self._uuids[place] - {"", place})]))
-            for place in found or self._traces
+    def _blocks(self) -> Iterator[Rows]:
+        """Those of the columns that gpuprobe knows, in the rows that are samples."""
+        table, names = self._table, self._names
+        places = {names.index(name): name for name in (*_KNOWN, UNIX_TIME) if name in names}
+        last = names[-1] if names[-1] in _KNOWN else None
+        is_as_recorded = table.first_bytes.startswith(f"{table.header}\n0.0000,".encode())
+        for text in table.texts():
+            rows, is_ended = table.rows(text, places), text.endswith("\n")
+            if not is_ended and not table.keeps_unended(text, rows, last, is_as_recorded):
+                rows = rows[:-1]
+            if len(samples := self._samples(rows, table.line + is_ended)):
+                yield samples
+
+    def _samples(self, rows: Rows, unended: int) -> Rows:
+        """The line `unended`, if it is among them, has been judged already."""
+        untimed = rows[[not cell[:1].isdigit() for cell in rows[TIME].to_numpy()]]
+        for line, *cells in untimed.itertuples():
+            if TIME in (tidy(cell).lstrip("\ufeff").lower() for cell in cells):
+                problem = "starts a second recording. Give each its own file."
+                raise Unreadable(self._path, f"line {line} {problem}")
+        self._table.refuse_extra_cells(rows)
+        rows = rows.drop(
+            [line for line, *cells in untimed.itertuples() if not tidy("".join(cells))]
         )
-        raise DeviceNotFoundError(
-            "\n  ".join([f"{self._path} has {problem} {shorten(name)}. Choose from:", *choices])
-        )
-
-    def _numbers(self, rows: Rows) -> Samples:
-        columns, wrong = [], []
-        for name in self._columns:
-            codes, cells = rows[name].factorize()  # Most readings repeat.
-            try:
-                columns.append(np.array(self._format.read([*cells], name != TIME))[codes])
-            except NotANumber as error:
-                wrong.append((rows.index[rows[name] == error.cell][0], name, tidy(error.cell)))
-        if wrong:
-            line, name, text = min(wrong, key=lambda cell: cell[0])
-            raise Unreadable(
-                self._path,
-                f"line {line} has {shorten(text)} under {name}, where a number such as "
-                f"1{self._format.mark}5 belongs. Correct the cell, or delete the line.",
-            )
-        return np.array(columns).T
-
-    def _share_out(self, rows: Rows, samples: Samples) -> None:
-        identities = rows.reindex(columns=IDENTITY, fill_value="")
-        for identity, own in identities.groupby([*IDENTITY], sort=False).indices.items():
-            ordinal, index, uuid, name = map(tidy, identity)
-            place = _place(ordinal, index, uuid)
-            self._uuids[place].add(uuid)
-            self._traces[place].add(samples[own])
-            row = own[samples[own, 0].argmin()]
-            first = samples[row, 0], rows.index[row], name
-            self._earliest[place] = min(first, self._earliest.get(place, first))
-            if len(self._traces) > _MOST_DEVICES:
-                problem = f"it names over {_MOST_DEVICES} devices. Check the column {IDENTITY[0]}."
-                raise Unreadable(self._path, problem)
+        # A recorder never leaves this cell empty, and it follows the usual readings.
+        if UNIX_TIME not in rows or (is_empty := rows[UNIX_TIME].to_numpy() == "").all():
+            return rows
+        cut = rows.index[is_empty & (rows.index != unended)]
+        for line in cut:
+            say(f"line {line} of {self._path} is cut short, and is left out.")
+        return rows.drop(cut)
 
 
 def _place(ordinal: str, index: str, uuid: str) -> str:

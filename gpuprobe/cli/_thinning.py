@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 # A row for each sample, with the time in column 0 and NaN for no value.
 Samples = NDArray[np.float64]
+Line = tuple[list[float], list[float]]  # Times and values. A NaN breaks it.
 
 _MOST_SLOTS = 2048  # At least half as many are used: more than the image has pixels across.
 _MOST_SAMPLES = 5 * _MOST_SLOTS
