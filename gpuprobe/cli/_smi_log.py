@@ -87,7 +87,7 @@ class Log:
                 ) and self._is_row(table.line, unended)
             table.refuse_extra_cells(rows := rows[is_kept])
             if len(rows):
-                yield rows
+                yield rows.copy()  # pandas warns of adding a column to a hundred loose ones.
 
     def _is_row(self, number: int, line: str) -> bool:
         """A log has a header for each run that was appended, and nvidia-smi's errors."""

@@ -113,6 +113,9 @@ def test_the_fields_of_a_dump(smi):
 def test_every_field_has_a_value_on_some_card(smi, gpu_sim):
     card = gpu_sim.gpus[0]
     card.fan_speed, card.retired_pages, card.retirement_pending, card.fabric_health = 30, 0, 0, 0xAA
+    for name in MORE_FACTS:
+        if name.endswith(("_cache", "_file", "_texture_memory", "_cbu")):  # Before Turing.
+            setattr(card, name, 0)
     names = [name for field in GPU_FIELDS for name in field.names.split()]
     [row] = values(smi, ",".join(names), "-i", 0)
     assert [n for n, cell in zip(names, row.split(", "), strict=True) if "N/A" in cell] == []
@@ -142,6 +145,26 @@ def test_a_lost_gpus_uuid_does_not_hide_the_others(gpu_sim):
     gpu_sim.gpus[0].lost = True
     done = cli("smi", "--query-gpu=index", "-i", f"{gpu_sim.gpus[0].uuid},1", status=15)
     assert done.stdout == "index\n1\n"
+
+
+@pytest.mark.parametrize(
+    ("field", "fact", "value", "cell"),
+    [
+        ("power.min_limit", "power_limit_min", 138.055, "138.05 W"),
+        ("power.max_limit", "power_limit_max", 750, "750.00 W"),
+        ("clocks.applications.gr", "application_graphics_clock", 1005, "1005 MHz"),
+        ("clocks.applications.memory", "application_memory_clock", 877, "877 MHz"),
+        ("clocks.default_applications.graphics", "application_graphics_clock_default", 9, "9 MHz"),
+        ("clocks.default_applications.mem", "application_memory_clock_default", 8, "8 MHz"),
+        ("ecc.errors.corrected.volatile.device_memory", "ecc_corrected_volatile_dram", 3, "3"),
+        ("ecc.errors.corrected.volatile.total", "ecc_corrected", 4, "4"),
+        ("ecc.errors.uncorrected.aggregate.sram", "ecc_uncorrected_aggregate_sram", 5, "5"),
+        ("ecc.errors.uncorrected.aggregate.total", "ecc_uncorrected_aggregate_total", 6, "6"),
+    ],
+)
+def test_limits_clocks_and_error_counts(smi, gpu_sim, field, fact, value, cell):
+    setattr(gpu_sim.gpus[2], fact, value)
+    assert values(smi, field, "-i", 2) == [cell]
 
 
 def test_spare_commas(smi, gpu_sim):

@@ -80,6 +80,18 @@ def _watts(name: str, source: str) -> Field:
     return Field(name, source, _two_decimals, "W")
 
 
+def _ecc_errors(kind: str, period: str, part: str) -> Field:
+    """The device's memory and the DRAM are one counter."""
+    source = f"ecc_{kind}_{period}_{part}".replace("device_memory", "dram")
+    return Field(f"ecc.errors.{kind}.{period}.{part}", source.removesuffix("_volatile_total"))
+
+
+def _application_clock(group: str, name: str, short: str) -> Field:
+    source = f"application_{name}_clock" + "_default" * group.startswith("default")
+    names = f"clocks.{group}.{name} clocks.{group}.{short}"
+    return Field(names, source, unit="MHz", dropped_in=590)
+
+
 def _fabric(name: str, source: str, show: Show = str) -> Field:
     return Field(f"fabric.{name}", source, show, is_bare=True)
 
@@ -92,6 +104,10 @@ def _fabric_health(name: str, shift: int, *words: str) -> Field:
 _ENABLED, _YES = _words("Disabled", "Enabled"), _words("No", "Yes")
 _COMPUTE_MODES = _words("Default", "Exclusive_Thread", "Prohibited", "Exclusive_Process")
 _RECOVERIES = _words("None", "Reset", "Reboot", "Drain P2P", "Drain and Reset")
+_ECC_PARTS = (
+    *("device_memory", "dram", "register_file", "l1_cache", "l2_cache", "texture_memory", "cbu"),
+    *("sram", "total"),
+)
 _TIME = Field("timestamp", "time", _timestamp)
 
 GPU_FIELDS = (
@@ -154,8 +170,12 @@ GPU_FIELDS = (
         Field(f"utilization.{part}", f"{part}_util", unit="%")
         for part in ("gpu", "memory", "encoder", "decoder")
     ),
-    Field("ecc.errors.corrected.volatile.total", "ecc_corrected"),
-    Field("ecc.errors.uncorrected.volatile.total", "ecc_uncorrected"),
+    *(
+        _ecc_errors(kind, period, part)
+        for kind in ("corrected", "uncorrected")
+        for period in ("volatile", "aggregate")
+        for part in _ECC_PARTS
+    ),
     Field(
         "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded", "sram_threshold_exceeded", _YES
     ),
@@ -168,16 +188,24 @@ GPU_FIELDS = (
     Field("remapped_rows.failure", "remap_failed", _YES),
     Field("temperature.gpu", "temperature"),
     Field("temperature.memory", "memory_temperature", is_bare=True),
+    Field("power.management", "power_management", _ENABLED, dropped_in=590),
     _watts("power.draw", "power"),
     _watts("power.draw.average", "power_average"),
     _watts("power.draw.instant", "power_instant"),
     _watts("power.limit", "power_limit_requested"),
     _watts("enforced.power.limit", "power_limit"),
     _watts("power.default_limit", "power_limit_default"),
+    _watts("power.min_limit", "power_limit_min"),
+    _watts("power.max_limit", "power_limit_max"),
     Field("clocks.current.graphics clocks.gr", "graphics_clock", unit="MHz"),
     Field("clocks.current.sm clocks.sm", "sm_clock", unit="MHz"),
     Field("clocks.current.memory clocks.mem", "memory_clock", unit="MHz"),
     Field("clocks.current.video clocks.video", "video_clock", unit="MHz"),
+    *(
+        _application_clock(group, *names)
+        for group in ("applications", "default_applications")
+        for names in (("graphics", "gr"), ("memory", "mem"))
+    ),
     Field("clocks.max.graphics clocks.max.gr", "graphics_clock_max", unit="MHz"),
     Field("clocks.max.sm", "sm_clock_max", unit="MHz"),
     Field("clocks.max.memory clocks.max.mem", "memory_clock_max", unit="MHz"),
