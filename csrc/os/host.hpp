@@ -36,6 +36,14 @@ char** environment();
 
 // In one step, whether or not `to` exists. On failure it sets errno.
 bool rename_over(const std::string& from, const std::string& to);
+// False if it exists, or cannot be made.
+bool make_folder(const std::string& path);
+// Where the group cannot be set, it gets no rights. Windows has neither.
+void set_access(const std::string& path, unsigned mode, unsigned group);
+extern const char* const kPathSeparators;
+
+// The handler gets the exit status. Only glibc tells that, so elsewhere it is never called.
+void call_at_exit(void (*handler)(int status, void* unused));
 
 bool is_wsl();
 

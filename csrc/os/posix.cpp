@@ -3,12 +3,14 @@
 #include <locale.h>  // NOLINT(modernize-deprecated-headers): POSIX's part is not in <clocale>.
 #include <pthread.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cinttypes>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <string_view>
 #include <thread>
@@ -133,6 +135,23 @@ char** environment() { return environ; }
 
 bool rename_over(const std::string& from, const std::string& to) {
   return std::rename(from.c_str(), to.c_str()) == 0;
+}
+
+bool make_folder(const std::string& path) { return mkdir(path.c_str(), 0777) == 0; }
+
+void set_access(const std::string& path, unsigned mode, unsigned group) {
+  struct stat found{};
+  const bool has_group = (stat(path.c_str(), &found) == 0 && found.st_gid == group) ||
+                         chown(path.c_str(), static_cast<uid_t>(-1), group) == 0;
+  chmod(path.c_str(), static_cast<mode_t>(has_group ? mode : mode & ~070U));
+}
+
+const char* const kPathSeparators = "/";
+
+void call_at_exit([[maybe_unused]] void (*handler)(int, void*)) {
+#ifdef __GLIBC__
+  on_exit(handler, nullptr);
+#endif
 }
 
 bool is_wsl() {

@@ -48,6 +48,12 @@ bool rename_over(const std::string& from, const std::string& to) {
   return MoveFileExA(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING) != 0;
 }
 
+bool make_folder(const std::string& path) { return CreateDirectoryA(path.c_str(), nullptr) != 0; }
+void set_access(const std::string&, unsigned, unsigned) {}
+const char* const kPathSeparators = "/\\";
+
+void call_at_exit(void (*)(int, void*)) {}
+
 char** environment() { return _environ; }
 
 // Windows has no fork, no device nodes and no integrated NVIDIA part that NVML lists.

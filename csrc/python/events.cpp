@@ -1,5 +1,5 @@
 // The native half of gpuprobe.Events.
-#include "engine/events.hpp"
+#include "python/events.hpp"
 
 #include <pybind11/stl.h>
 
@@ -10,12 +10,12 @@ namespace gpuprobe::python {
 namespace {
 
 template <bool (engine::XidQueue::*wait)(double)>
-bool wait_on(engine::XidQueue& self, double seconds) {
-  return answering_signals(seconds, [&](double step) { return (self.*wait)(step); });
+bool wait_on(const SharedXids& self, double seconds) {
+  return answering_signals(seconds, [&](double step) { return (*self.native.*wait)(step); });
 }
 
-py::object take_xid(engine::XidQueue& self) {
-  const std::optional<engine::Xid> xid = self.take();
+py::object take_xid(const SharedXids& self) {
+  const std::optional<engine::Xid> xid = self.native->take();
   if (!xid) return py::none();
   return record("position"_a = xid->device, "code"_a = xid->code, "time"_a = xid->unix_time,
                 "gpu_instance"_a = xid->gpu_instance, "compute_instance"_a = xid->compute_instance);
@@ -25,19 +25,19 @@ py::object take_xid(engine::XidQueue& self) {
 
 void register_events(py::module_& module) {
   using engine::XidQueue;
-  define_class<XidQueue>(module, "XidQueue")
+  define_class<SharedXids>(module, "XidQueue")
       .def(py::init([](const py::tuple& gpus, std::size_t capacity, double step) {
-        return std::make_unique<XidQueue>(native_devices(gpus), capacity, step);
+        return SharedXids{std::make_shared<XidQueue>(native_devices(gpus), capacity, step)};
       }))
       .def("wait_until_listening", wait_on<&XidQueue::wait_until_listening>)
       .def("wait_for_xid", wait_on<&XidQueue::wait_for_xid>)
       .def("wait_until_closed", wait_on<&XidQueue::wait_until_closed>)
-      .def("close", &XidQueue::close)
+      .def("close", [](const SharedXids& self) { self.native->close(); })
       .def("take", take_xid)
       .def_static("is_any_thread_ending", &XidQueue::is_any_thread_ending)
-      .def("dropped", &XidQueue::dropped)
-      .def("statuses", &XidQueue::statuses)
-      .def("is_inherited", &XidQueue::is_inherited);
+      .def("dropped", [](const SharedXids& self) { return self.native->dropped(); })
+      .def("statuses", [](const SharedXids& self) { return self.native->statuses(); })
+      .def("is_inherited", [](const SharedXids& self) { return self.native->is_inherited(); });
 }
 
 }  // namespace gpuprobe::python

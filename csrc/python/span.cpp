@@ -26,6 +26,7 @@ using Count = unsigned;
 struct Span {
   PyObject_HEAD PyObject* name;
   Count noted;  // How often it is open in the log.
+  timeline::Owner owner;
 };
 
 // By name. Never released.
@@ -47,7 +48,9 @@ NameId id_of(SpanLog& log, PyObject* name) {
     return static_cast<NameId>(PyLong_AsLong(known.ptr()));
   PyErr_Clear();
   const NameId id = log.add_name(ask_support("as_json", name).cast<std::string>());
-  if (id != timeline::kOther) py::handle{span_ids}[name] = id;
+  // Names that differ only in a secret share an id, so the ids alone do not bound this.
+  const bool has_room = py::len(span_ids) < 2 * timeline::kMostNames;
+  if (id != timeline::kOther && has_room) py::handle{span_ids}[name] = id;
   return id;
 }
 
@@ -74,6 +77,7 @@ PyObject* make_span(PyObject* type, PyObject* const* arguments, std::size_t coun
     if (!span) return nullptr;
     span->name = name.release().ptr();
     new (&span->noted) Count(0);
+    span->owner = 0;
     return reinterpret_cast<PyObject*>(span);
   });
 }
@@ -86,7 +90,7 @@ PyObject* enter_span(PyObject* self, PyObject*) {
   return translating_exceptions([&] {
     if (SpanLog& log = os::per_process<SpanLog>(); log.has_readers()) {
       if (synchronizes.load(std::memory_order_relaxed)) ask_support("synchronize");
-      log.note(self, this_task(), id_of(log, as_span(self).name));
+      log.note(self, this_task(), id_of(log, as_span(self).name), as_span(self).owner);
       ++as_span(self).noted;
     }
     return Py_NewRef(self);
@@ -164,6 +168,11 @@ void register_span(py::module_& module) {
   const py::object type = checked(PyType_FromSpec(&spec));
   reinterpret_cast<PyTypeObject*>(type.ptr())->tp_vectorcall = make_span;
   module.attr("span") = type;
+  module.def("owned_span", [type = py::handle(type)](const py::str& name, timeline::Owner owner) {
+    py::object span = type(name);
+    as_span(span.ptr()).owner = owner;
+    return span;
+  });
   module.def("synchronize_spans", [](bool is_wanted) { synchronizes = is_wanted; });
 }
 

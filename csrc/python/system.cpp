@@ -73,9 +73,9 @@ void shut_down() {
 }
 
 // `pair` is the method and what undoes it, which gets the object and the exception.
-PyObject* call_or_undo(PyObject* pair, PyObject* arguments) {
-  PyObject* result =
-      parking_at_exit([&] { return PyObject_CallObject(PyTuple_GET_ITEM(pair, 0), arguments); });
+PyObject* call_or_undo(PyObject* pair, PyObject* arguments, PyObject* keywords) {
+  PyObject* result = parking_at_exit(
+      [&] { return PyObject_Call(PyTuple_GET_ITEM(pair, 0), arguments, keywords); });
   if (result || PyTuple_GET_SIZE(arguments) == 0) return result;
   py::error_already_set error;
   result =
@@ -87,10 +87,15 @@ PyObject* call_or_undo(PyObject* pair, PyObject* arguments) {
 
 // Ctrl-C can strike a Python function before its `try` has begun, and after that has ended.
 py::object undone_on_error(const py::function& method, const py::function& undo) {
-  static PyMethodDef definition{"undone_on_error", call_or_undo, METH_VARARGS, nullptr};
+  static PyMethodDef definition{"undone_on_error", as_method(call_or_undo),
+                                METH_VARARGS | METH_KEYWORDS, nullptr};
   const py::object function =
       checked(PyCFunction_New(&definition, py::make_tuple(method, undo).ptr()));
-  return checked(PyInstanceMethod_New(function.ptr()));
+  // A partial is native too, and can take on the method's name, signature and docstring.
+  const py::module_ functools = py::module_::import("functools");
+  const py::object described =
+      functools.attr("update_wrapper")(functools.attr("partial")(function), method);
+  return checked(PyInstanceMethod_New(described.ptr()));
 }
 
 }  // namespace

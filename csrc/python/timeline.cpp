@@ -3,6 +3,7 @@
 
 #include <pybind11/stl.h>
 
+#include "python/events.hpp"
 #include "python/sampler.hpp"
 #include "python/waiting.hpp"
 
@@ -15,33 +16,35 @@ struct OwnedTimeline {
   std::shared_ptr<Timeline> native;
 };
 
-// `xids` is only borrowed, until stop().
-OwnedTimeline start_timeline(const OwnedSampler* sampler, engine::XidQueue* xids,
-                             const std::vector<std::pair<int, std::uint64_t>>& series,
-                             const std::vector<std::array<std::string, 3>>& labels, double origin,
-                             long pid, std::string header, std::size_t detail, std::string path) {
-  timeline::Settings settings{origin, pid, std::move(header), {}, detail, std::move(path)};
+OwnedTimeline make_timeline(const OwnedSampler* sampler, const SharedXids* xids,
+                            const std::vector<std::pair<int, std::uint64_t>>& series,
+                            const std::vector<std::array<std::string, 3>>& labels, double origin,
+                            long pid, std::string header, std::size_t detail, std::string path,
+                            timeline::Owner owner) {
+  timeline::Settings settings{origin, pid, std::move(header), {}, detail, std::move(path), owner};
   for (const auto& [track, on, off] : labels) settings.labels.push_back({track, on, off});
   std::unique_ptr<timeline::GpuFeed> feed;
   if (sampler) {
     std::vector<timeline::Series> followed;
     followed.reserve(series.size());
     for (const auto& [metric, mask] : series) followed.push_back({metric, mask});
-    feed = std::make_unique<timeline::GpuFeed>(sampler->native, *xids, std::move(followed), origin);
+    feed = std::make_unique<timeline::GpuFeed>(sampler->native, xids->native, std::move(followed),
+                                               origin);
   }
-  OwnedTimeline owned{std::make_shared<Timeline>(settings, std::move(feed))};
-  if (!os::per_process<timeline::SpanLog>().has_readers()) forget_span_names();
-  owned.native->start();
-  return owned;
+  return {std::make_shared<Timeline>(settings, std::move(feed))};
 }
 
-bool stop_timeline(const OwnedTimeline& self, const std::string& last_line, double seconds) {
-  self.native->stop(last_line);
+void start_timeline(const OwnedTimeline& self) {
+  if (!os::per_process<timeline::SpanLog>().has_readers()) forget_span_names();
+  self.native->start();
+}
+
+bool await_file(const OwnedTimeline& self, double seconds) {
   return answering_signals(seconds,
                            [&](double step) { return self.native->wait_until_written(step); });
 }
 
-py::bytes timeline_text(const OwnedTimeline& self, bool with_detail) {
+py::str timeline_text(const OwnedTimeline& self, bool with_detail) {
   return without_gil([&] { return self.native->text(with_detail); });
 }
 
@@ -50,9 +53,14 @@ py::bytes timeline_text(const OwnedTimeline& self, bool with_detail) {
 void register_timeline(py::module_& module) {
   module.def("now", os::now);
   define_class<OwnedTimeline>(module, "Timeline")
-      .def(py::init(&start_timeline), "sampler"_a, "xids"_a, "series"_a, "labels"_a, "origin"_a,
-           "pid"_a, "header"_a, "detail"_a, "path"_a)
-      .def("stop", stop_timeline)
+      .def(py::init(&make_timeline), "sampler"_a, "xids"_a, "series"_a, "labels"_a, "origin"_a,
+           "pid"_a, "header"_a, "detail"_a, "path"_a, "owner"_a)
+      .def("start", start_timeline)
+      .def("stop", [](const OwnedTimeline& self,
+                      const std::string& last_line) { self.native->stop(last_line); })
+      .def("wait_until_written", await_file)
+      .def("add_exit_status", [](const OwnedTimeline& self) { self.native->add_exit_status(); })
+      .def("is_file_whole", [](const OwnedTimeline& self) { return self.native->is_file_whole(); })
       .def("text", timeline_text)
       .def("file_error", [](const OwnedTimeline& self) { return self.native->file_error(); })
       .def("is_inherited", [](const OwnedTimeline& self) { return self.native->is_inherited(); });

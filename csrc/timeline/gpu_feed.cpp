@@ -14,9 +14,12 @@ constexpr double kGrace = 0.25;
 
 }  // namespace
 
-GpuFeed::GpuFeed(std::shared_ptr<engine::Sampler> sampler, engine::XidQueue& xids,
+GpuFeed::GpuFeed(std::shared_ptr<engine::Sampler> sampler, std::shared_ptr<engine::XidQueue> xids,
                  std::vector<Series> series, double origin)
-    : sampler_(std::move(sampler)), xids_(xids), series_(std::move(series)), origin_(origin) {
+    : sampler_(std::move(sampler)),
+      xids_(std::move(xids)),
+      series_(std::move(series)),
+      origin_(origin) {
   for (const auto& device : sampler_->devices()) states_.push_back({device->meter().open(origin)});
   sampler_->between_answers([&] {
     sampler_->add(*this);
@@ -99,7 +102,7 @@ GpuFeed::News GpuFeed::take(double now) {
     if (std::exchange(states_[device].status, status) != status)
       news.faults.push_back({device, status, now - origin_});
   }
-  while (const auto xid = xids_.take()) news.xids.push_back(*xid);
+  while (const auto xid = xids_->take()) news.xids.push_back(*xid);
   std::stable_sort(news.samples.begin(), news.samples.end(),
                    [](const Sample& a, const Sample& b) { return a.time < b.time; });
   return news;

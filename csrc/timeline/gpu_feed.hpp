@@ -36,7 +36,7 @@ class GpuFeed final : engine::Listener {
   };
 
   // Times are given in seconds after `origin`.
-  GpuFeed(std::shared_ptr<engine::Sampler> sampler, engine::XidQueue& xids,
+  GpuFeed(std::shared_ptr<engine::Sampler> sampler, std::shared_ptr<engine::XidQueue> xids,
           std::vector<Series> series, double origin);
   ~GpuFeed();
   GpuFeed(const GpuFeed&) = delete;
@@ -58,7 +58,7 @@ class GpuFeed final : engine::Listener {
   engine::Status status_of(std::size_t device) const;
 
   const std::shared_ptr<engine::Sampler> sampler_;
-  engine::XidQueue& xids_;
+  const std::shared_ptr<engine::XidQueue> xids_;
   const std::vector<Series> series_;
   const double origin_;
   std::vector<DeviceState> states_;

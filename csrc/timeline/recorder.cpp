@@ -13,6 +13,12 @@ namespace {
 constexpr double kShortSpan = 1e-3, kMostAtOnce = 50'000, kMostEachSecond = 1000;
 // Seconds after which a value is drawn again, so that it outlives the oldest detail.
 constexpr double kRedrawn = 10;
+// Bytes of totals in one write. Names beyond that take turns, and meanwhile give only their times.
+constexpr std::size_t kMostTotalsAtOnce = 32 << 10;
+
+double unix_time() {
+  return os::Seconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 }  // namespace
 
@@ -52,34 +58,48 @@ void Recorder::end(std::string last_line) {
 void Recorder::take(SpanEvent event) {
   event.time -= settings_.origin;
   if (event.name != SpanEvent::kEnd) {
+    if (event.owner && settings_.owner && event.owner != settings_.owner) return;
     if (event.name >= names_.size()) event.name = kOther;  // Its id is of an earlier timeline.
     tracks_.begin(event);
     totals_.begin(event.name, event.time);
     return;
   }
-  const Tracks::Place place = tracks_.find(event);
-  if (!place.track) return;
-  std::vector<OpenSpan>& stack = place.track->stack;
-  totals_.end(stack[place.depth].name, stack[place.depth].began_at, event.time);
-  // Those inside it that are still open, as in a generator, are drawn in two pieces.
-  for (std::size_t depth = stack.size(); depth-- > place.depth;)
-    draw(*place.track, stack[depth], event.time);
-  tracks_.remove(place, event);
+  const auto [track, depth] = tracks_.find(event);
+  if (!track) return;
+  // Those inside it that are still open, as in a generator, no longer nest in it.
+  while (track->stack.size() > depth + 1) {
+    withdraw(*track, track->stack.back());
+    tracks_.set_apart(*track);
+  }
+  const OpenSpan& span = track->stack.back();
+  totals_.end(span.name, span.began_at, event.time);
+  draw(*track, span, event.time);
+  tracks_.pop(*track, event.time);
 }
 
-void Recorder::draw(const Track& track, OpenSpan& span, double until) {
-  const double since = std::exchange(span.drawn_from, until);
-  const bool is_in_file = std::exchange(span.is_in_file, false);
-  if (until - since < kShortSpan && !is_in_file) {
-    if (allowance_ < 1) return void(++undrawn_);
+void Recorder::draw(const Track& track, const OpenSpan& span, double until) {
+  if (until - span.began_at < kShortSpan && !span.is_in_file) {
+    if (allowance_ < 1) {
+      ++undrawn_;
+      undrawn_until_ = until;
+      return;
+    }
     --allowance_;
   }
   std::string whole, end;
-  Line(whole, 'X', settings_.pid, since)
-      << R"(,"tid":)" << track.id << R"(,"dur":)" << Micros(until, since) << R"(,"name":)"
+  Line(whole, 'X', settings_.pid, span.began_at)
+      << R"(,"tid":)" << track.id << R"(,"dur":)" << Micros(until, span.began_at) << R"(,"name":)"
       << names_[span.name];
-  if (is_in_file) Line(end, 'E', settings_.pid, until) << R"(,"tid":)" << track.id;
-  store_.add_detail(whole, is_in_file ? end : whole);
+  if (span.is_in_file) Line(end, 'E', settings_.pid, until) << R"(,"tid":)" << track.id;
+  store_.add_detail(until, whole, span.is_in_file ? end : whole);
+}
+
+void Recorder::withdraw(const Track& track, const OpenSpan& span) {
+  if (!span.is_in_file) return;
+  std::string end;
+  Line(end, 'E', settings_.pid, span.began_at)
+      << R"(,"tid":)" << track.id << R"(,"args":{"moved":true})";
+  store_.add_to_file(end);
 }
 
 void Recorder::take(const Sample& sample) {
@@ -103,7 +123,7 @@ void Recorder::take(const Sample& sample) {
         << R"(,"s":"p","name":)" << (drawn.is_on ? label.on : label.off) << R"(,"args":{"cell":)"
         << sample.cell << "}";
   }
-  if (!lines.empty()) store_.add_detail(lines, lines);
+  if (!lines.empty()) store_.add_detail(sample.time, lines, lines);
 }
 
 void Recorder::mark(const Fault& fault) {
@@ -118,8 +138,7 @@ void Recorder::mark(const Fault& fault) {
 }
 
 void Recorder::mark(const engine::Xid& xid) {
-  const double age =
-      os::Seconds(std::chrono::system_clock::now().time_since_epoch()).count() - xid.unix_time;
+  const double age = unix_time() - xid.unix_time;
   std::string line;
   Line(line, 'i', settings_.pid, std::clamp(now_ - age, 0.0, now_))
       << R"(,"s":"p","name":"Xid )" << xid.code << R"(","args":{"gpu":)" << xid.device
@@ -132,35 +151,66 @@ void Recorder::write_open(std::string& text, bool only_new, bool is_for_file) {
     for (OpenSpan& span : track.stack) {
       if (only_new && span.is_in_file) continue;
       span.is_in_file = span.is_in_file || is_for_file;
-      Line(text, 'B', settings_.pid, span.drawn_from)
+      Line(text, 'B', settings_.pid, span.began_at)
           << R"(,"tid":)" << track.id << R"(,"name":)" << names_[span.name];
     }
   });
 }
 
-void Recorder::write_totals(std::string& text, NameId id) {
+void Recorder::write_totals(std::string& text, NameId id, bool with_sums) {
   const Totals::Name& name = totals_.names()[id];
   Line line(text, 'M', settings_.pid, now_);
   line << R"(,"name":"gpuprobe_totals","args":{"id":)" << id << R"(,"name":)" << names_[id]
        << R"(,"count":)" << name.count << R"(,"seconds":)" << name.seconds << R"(,"squares":)"
        << name.squares << R"(,"longest":)" << name.longest << R"(,"open":)" << name.open
-       << R"(,"open_seconds":)" << static_cast<double>(name.open) * now_ - name.open_starts
-       << R"(,"covered":)" << name.covered << R"(,"ends":[)";
+       << R"(,"open_seconds":)" << name.open_seconds(now_) << R"(,"covered":)" << name.covered
+       << R"(,"ends":[)";
   const std::uint64_t first = name.count - std::min<std::uint64_t>(name.count, name.ends.size());
   for (std::uint64_t i = first; i < name.count; ++i)
     line << (i > first ? "," : "") << name.ends[i % name.ends.size()];
   line << R"(],"sums":[)";
   for (const Totals::Sum& sum : name.sums) {
+    if (!with_sums) break;
     line << (&sum == name.sums.data() ? "[" : ",[") << sum.peak << "," << sum.integral << ","
          << sum.seconds << "]";
   }
   line << "]}";
 }
 
-void Recorder::write_state(std::string& text) {
+void Recorder::write_changed_totals(std::string& text) {
+  std::vector<Totals::Name>& names = totals_.names();
+  const std::size_t first = next_totals_;
+  std::size_t written = 0;
+  for (std::size_t turn = first; turn < first + names.size(); ++turn) {
+    const auto id = static_cast<NameId>(turn % names.size());
+    Totals::Name& name = names[id];
+    const bool has_room = written < kMostTotalsAtOnce || !last_line_.empty();
+    if (!name.has_changed || (!has_room && name.is_in_file)) continue;
+    const std::size_t before = text.size();
+    write_totals(text, id, has_room);
+    written += text.size() - before;
+    name.is_in_file = true;
+    name.has_changed = !has_room;
+    if (has_room) next_totals_ = id + 1;
+  }
+}
+
+void Recorder::write_state(std::string& text, bool with_late) {
   Line line(text, 'M', settings_.pid, now_);
-  line << R"(,"name":"gpuprobe_state","args":{"undrawn":)" << undrawn_ << R"(,"dropped_events":)"
-       << store_.dropped_events() << R"(,"last":[)";
+  line << R"(,"name":"gpuprobe_state","args":{"started":)"
+       << unix_time() - (os::now() - settings_.origin) << R"(,"undrawn":)" << undrawn_
+       << R"(,"undrawn_until":)" << undrawn_until_ << R"(,"dropped_until":)"
+       << store_.dropped_until() << R"(,"dropped_events":)" << store_.dropped_events()
+       << R"(,"late":[)";
+  const auto micros = [](double seconds) { return std::llround(seconds * 1e6); };
+  for (std::size_t id = 0, listed = 0; with_late && id < totals_.names().size(); ++id) {
+    const Totals::Name& name = totals_.names()[id];
+    if (!name.has_changed) continue;
+    line << (listed++ ? ",[" : "[") << id << "," << name.count << "," << name.open << ","
+         << micros(name.seconds) << "," << micros(name.open_seconds(now_)) << ","
+         << micros(name.covered) << "]";
+  }
+  line << R"(],"last":[)";
   for (std::size_t cell = 0; cell < drawn_.size(); ++cell) {
     const Sample& last = totals_.last_known(cell);
     const bool is_current = !std::isnan(totals_.last(cell).value) && now_ <= last.expires_at;
@@ -179,18 +229,21 @@ std::string Recorder::text(bool with_detail) {
   }
   if (with_detail) store_.append_detail(text);
   write_open(text, false, false);
-  write_state(text);
+  write_state(text, false);
   return std::move(text += last_line_);
 }
 
 std::string Recorder::text_for_file(bool anew) {
   std::string lines = store_.take_unwritten();
   write_open(lines, true, true);
-  for (NameId id = 0; id < totals_.names().size(); ++id) {
-    if (std::exchange(totals_.names()[id].has_changed, false)) write_totals(lines, id);
+  if (anew) {
+    for (Totals::Name& name : totals_.names())
+      name.is_in_file |= std::exchange(name.has_changed, false);
+    return text(true);
   }
-  write_state(lines);
-  return anew ? text(true) : lines + last_line_;
+  write_changed_totals(lines);
+  write_state(lines, true);
+  return lines + last_line_;
 }
 
 }  // namespace gpuprobe::timeline

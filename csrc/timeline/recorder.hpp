@@ -27,6 +27,7 @@ struct Settings {
   std::vector<Label> labels;  // By cell.
   std::size_t most_detail;
   std::string path;  // Empty if there is no file.
+  Owner owner;
 };
 
 class Recorder final : public SpanReader {
@@ -53,12 +54,14 @@ class Recorder final : public SpanReader {
 
   void take(const Sample& sample);
   void take(SpanEvent event);
-  void draw(const Track& track, OpenSpan& span, double until);
+  void draw(const Track& track, const OpenSpan& span, double until);
+  void withdraw(const Track& track, const OpenSpan& span);
   void mark(const Fault& fault);
   void mark(const engine::Xid& xid);
   void write_open(std::string& text, bool only_new, bool is_for_file);
-  void write_totals(std::string& text, NameId id);
-  void write_state(std::string& text);
+  void write_totals(std::string& text, NameId id, bool with_sums = true);
+  void write_changed_totals(std::string& text);
+  void write_state(std::string& text, bool with_late);
 
   const SpanLog& log_;
   const Settings settings_;
@@ -71,6 +74,8 @@ class Recorder final : public SpanReader {
   double now_ = 0;                  // Seconds after the origin, as all times here are.
   double allowance_;                // How many more short spans may be drawn.
   std::uint64_t undrawn_ = 0;
+  double undrawn_until_ = 0;
+  std::size_t next_totals_ = 0;  // The name whose turn it is to be written.
   std::string last_line_;
 };
 

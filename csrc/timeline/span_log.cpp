@@ -6,7 +6,7 @@
 
 namespace gpuprobe::timeline {
 
-void SpanLog::note(const void* span, const void* task, NameId name) {
+void SpanLog::note(const void* span, const void* task, NameId name, Owner owner) {
   constexpr std::size_t kCrowded = 8192, kMostBuffered = 8 * kCrowded;
   thread_local std::shared_ptr<Buffer> own;
   if (!own || own->log != this) {
@@ -19,7 +19,7 @@ void SpanLog::note(const void* span, const void* task, NameId name) {
   Buffer& buffer = *own;
   {
     const std::lock_guard lock(buffer.mutex);
-    buffer.events.push_back({os::now(), span, task, name, buffer.thread});
+    buffer.events.push_back({os::now(), span, task, name, owner, buffer.thread});
     if (buffer.events.size() % kCrowded == 0) crowded.notify_one();
     if (buffer.events.size() < kMostBuffered) return;
   }

@@ -12,17 +12,21 @@
 
 namespace gpuprobe::timeline {
 
-using NameId = std::uint32_t;
+// A trainer's callback owns its spans and its timeline, which leaves out other owners'. 0 is
+// nobody.
+using Owner = std::uint16_t;
+using NameId = std::uint16_t;
 constexpr NameId kOther = 0;  // Stands for every name beyond the limit.
 constexpr std::size_t kMostNames = 1000;
 
 struct SpanEvent {
-  static constexpr NameId kEnd = ~NameId{0};
+  static constexpr NameId kEnd = 0xffff;
 
   double time;
   const void* span;  // These two are only compared.
   const void* task;
   NameId name;  // Or kEnd.
+  Owner owner;
   std::uint32_t thread;
 };
 
@@ -40,7 +44,7 @@ class SpanLog {
  public:
   bool has_readers() const { return has_readers_.load(std::memory_order_relaxed); }
   // A thread whose buffer is full collects by itself, so memory is bounded and nothing is lost.
-  void note(const void* span, const void* task, NameId name);
+  void note(const void* span, const void* task, NameId name, Owner owner = 0);
   // `json` is the name as a JSON string.
   NameId add_name(const std::string& json);
 

@@ -1,6 +1,7 @@
 // The lines that a timeline keeps, within its bounds, and those that its file still lacks.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <string>
 #include <utility>
@@ -12,12 +13,16 @@ class Store {
   Store(std::size_t most_detail, bool has_file) : most_detail_(most_detail), has_file_(has_file) {}
 
   // The oldest of these are dropped. The file may get the same in other words.
-  void add_detail(const std::string& line, const std::string& for_file) {
-    if (detail_.empty() || detail_.back().size() >= most_detail_ / kChunks) {
-      if (detail_.size() == kChunks) detail_.pop_front();
-      detail_.emplace_back().reserve(most_detail_ / kChunks + line.size());
+  void add_detail(double time, const std::string& line, const std::string& for_file) {
+    if (detail_.empty() || detail_.back().lines.size() >= most_detail_ / kChunks) {
+      if (detail_.size() == kChunks) {
+        dropped_until_ = std::max(dropped_until_, detail_.front().until);
+        detail_.pop_front();
+      }
+      detail_.emplace_back().lines.reserve(most_detail_ / kChunks + line.size());
     }
-    detail_.back() += line;
+    detail_.back().lines += line;
+    detail_.back().until = std::max(detail_.back().until, time);
     add_to_file(for_file);
   }
 
@@ -40,7 +45,7 @@ class Store {
   }
   void append_detail(std::string& text) const {
     text.reserve(text.size() + detail_.size() * (most_detail_ / kChunks) + (1 << 20));
-    for (const std::string& chunk : detail_) text += chunk;
+    for (const Chunk& chunk : detail_) text += chunk.lines;
   }
 
   // Whether lines were left out for a file that did not keep up, so that it has to be written anew.
@@ -50,14 +55,21 @@ class Store {
     return std::exchange(unwritten_, {});
   }
   std::size_t dropped_events() const { return dropped_events_; }
+  // The time of the latest detail that was dropped, or 0.
+  double dropped_until() const { return dropped_until_; }
 
  private:
+  struct Chunk {
+    std::string lines;
+    double until = 0;
+  };
   static constexpr std::size_t kChunks = 64;
   static constexpr std::size_t kMostEvents = 1000;
 
   const std::size_t most_detail_;
   const bool has_file_;
-  std::deque<std::string> detail_;
+  std::deque<Chunk> detail_;
+  double dropped_until_ = 0;
   std::deque<std::string> events_;
   std::size_t dropped_events_ = 0;
   std::string unwritten_;

@@ -1,7 +1,7 @@
 #include "timeline/timeline.hpp"
 
+#include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <utility>
 
 namespace gpuprobe::timeline {
@@ -9,40 +9,29 @@ namespace {
 
 // Seconds. A retry writes the whole file, which is not to keep filling a disk that the job needs.
 constexpr double kCollectEvery = 0.05, kWriteEvery = 0.2, kRetryEvery = 30;
+// A job that clears its folder is about to make it again, and would fail if we did so first.
+constexpr double kFolderAfter = 2;
 
-// Gives errno. Closing the file each time is what shows it to the other hosts of a network disk.
-int write_file(const std::string& path, const char* mode, const std::string& text) {
-  std::FILE* file = std::fopen(path.c_str(), mode);
-  if (!file) return errno;
-  const bool is_whole = std::fseek(file, 0, SEEK_END) == 0 &&
-                        std::fwrite(text.data(), 1, text.size(), file) == text.size();
-  const int error = is_whole ? 0 : errno;
-  return std::fclose(file) == 0 || error ? error : errno;
-}
-
-int replace_file(const std::string& path, const std::string& text) {
-  const std::string draft = path + ".part";
-  int error = write_file(draft, "wb", text);
-  if (!error && !os::rename_over(draft, path)) error = errno;
-  if (error) std::remove(draft.c_str());
-  return error;
-}
+struct AwaitingStatus {
+  std::vector<std::shared_ptr<Timeline>> timelines;
+};
 
 }  // namespace
 
 Timeline::Timeline(const Settings& settings, std::unique_ptr<GpuFeed> feed)
-    : path_(settings.path),
-      most_appended_(settings.most_detail),
+    : has_file_(!settings.path.empty()),
+      most_detail_(settings.most_detail),
+      file_(settings.path),
       recorder_(log_, settings, std::move(feed)) {}
 
 void Timeline::start() {
   const std::lock_guard lock(log_.mutex);
   os::start_thread("gpuprobe-spans", [self = shared_from_this()] { self->keep_collecting(); });
-  if (!path_.empty())
+  if (has_file_)
     os::start_thread("gpuprobe-file", [self = shared_from_this()] { self->keep_writing(); });
   log_.add(recorder_);
   is_running_ = true;
-  is_writing_ = !path_.empty();
+  is_writing_ = has_file_;
 }
 
 void Timeline::stop(const std::string& last_line) {
@@ -57,6 +46,17 @@ void Timeline::stop(const std::string& last_line) {
 bool Timeline::wait_until_written(double until) {
   std::unique_lock lock(log_.mutex);
   return changed_.wait_until(lock, os::at(until), [&] { return !is_writing_; });
+}
+
+void Timeline::add_exit_status() {
+  if (!is_file_whole_) return;
+  os::per_process<AwaitingStatus>().timelines.push_back(shared_from_this());
+  os::call_at_exit([](int status, void*) {
+    constexpr std::string_view kAfterEnding = "\"}}\n]\n";
+    const std::string text = " with status " + std::to_string(status & 0xff).append(kAfterEnding);
+    for (const auto& each : std::exchange(os::per_process<AwaitingStatus>().timelines, {}))
+      each->file_.append(text, kAfterEnding.size());
+  });
 }
 
 std::string Timeline::text(bool with_detail) {
@@ -76,25 +76,33 @@ void Timeline::keep_collecting() {
 // The file is written anew, from what is still kept, each time that it has grown by as much.
 void Timeline::keep_writing() {
   std::unique_lock lock(log_.mutex);
-  std::size_t appended = 0;
-  for (bool anew = true;;) {
+  std::size_t appended = 0, most_appended = 0;
+  bool anew = true, has_no_folder = false;
+  while (is_writing_) {
     log_.collect();
     const bool is_last = !is_running_;
-    anew = anew || appended > most_appended_ || recorder_.is_file_behind();
+    anew = anew || appended > most_appended || recorder_.is_file_behind();
     const std::string text = recorder_.text_for_file(anew);
     lock.unlock();
-    const int error = anew ? replace_file(path_, text) : write_file(path_, "r+b", text);
+    if (has_no_folder) file_.restore_folder();
+    const int error = anew ? file_.replace(text) : file_.append(text);
     lock.lock();
-    const bool was_removed = error == ENOENT && !anew;
+
+    if (anew) most_appended = std::max(most_detail_, text.size());
     appended = anew ? 0 : appended + text.size();
+    double pause = error ? kRetryEvery : kWriteEvery;
+    if (error == ENOENT && !has_no_folder) {
+      has_no_folder = anew;
+      pause = anew ? kFolderAfter : 0;
+    } else {
+      has_no_folder = error == ENOENT;
+      if (!file_error_) file_error_ = error;
+      is_file_whole_ = is_last && !error;
+      is_writing_ = !is_last;
+    }
     anew = error != 0;
-    if (was_removed) continue;
-    if (!file_error_) file_error_ = error;
-    if (is_last) break;
-    changed_.wait_for(lock, os::Seconds(error ? kRetryEvery : kWriteEvery),
-                      [&] { return !is_running_; });
+    changed_.wait_for(lock, os::Seconds(pause), [&] { return !is_running_; });
   }
-  is_writing_ = false;
   changed_.notify_all();
 }
 

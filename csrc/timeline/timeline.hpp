@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <memory>
 
+#include "os/appended_file.hpp"
 #include "os/fork.hpp"
 #include "timeline/recorder.hpp"
 
@@ -19,10 +20,14 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   void start();
   void stop(const std::string& last_line);
   bool wait_until_written(double until);
+  // For a process that is exiting. Python cannot learn its status, which is added to the ending.
+  void add_exit_status();
 
   std::string text(bool with_detail);
   // The errno of the first write that failed, or 0.
   int file_error() const { return file_error_; }
+  // Whether the file had all of it when it stopped.
+  bool is_file_whole() const { return is_file_whole_; }
   bool is_inherited() const { return origin_.is_inherited(); }
 
  private:
@@ -30,10 +35,12 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   void keep_writing();
 
   const os::Origin origin_;
-  const std::string path_;
-  const std::size_t most_appended_;
+  const bool has_file_;
+  const std::size_t most_detail_;
+  os::AppendedFile file_;  // The writing thread's, until the file is whole.
   SpanLog& log_ = os::per_process<SpanLog>();
   std::atomic<int> file_error_{0};
+  std::atomic<bool> is_file_whole_{false};
 
   // The log's lock guards these.
   Recorder recorder_;

@@ -34,10 +34,13 @@ class Totals {
     double longest = 0;
     std::array<double, 8> ends{};  // When the last few ended, at their number modulo 8.
     std::uint64_t open = 0;
-    double open_starts = 0;  // The sum of their times.
-    double covered = 0;      // Seconds in which any was open.
-    std::vector<Sum> sums;   // By cell.
-    bool has_changed = false;
+    double open_starts = 0;    // The sum of their times.
+    double covered = 0;        // Seconds in which any was open.
+    std::vector<Sum> sums;     // By cell.
+    bool has_changed = false;  // Since the file got its sums.
+    bool is_in_file = false;
+
+    double open_seconds(double now) const { return static_cast<double>(open) * now - open_starts; }
 
    private:
     friend class Totals;

@@ -3,54 +3,75 @@
 #include <iterator>
 
 namespace gpuprobe::timeline {
+namespace {
+
+std::uintptr_t address_of(const void* object) { return reinterpret_cast<std::uintptr_t>(object); }
+
+}  // namespace
 
 void Tracks::begin(const SpanEvent& event) {
-  Thread& thread = threads_[event.thread];
-  Track* track = &thread.own;
-  track->id = event.thread;
-  const bool is_taken = !track->stack.empty() && track->task != event.task;
-  if (is_taken || thread.borrowed.count(event.task)) track = &thread.borrowed[event.task];
-  if (!track->id)
-    track->id = spare_ids_.empty() ? next_id_++ : spare_ids_.extract(spare_ids_.begin()).value();
+  const std::uint32_t id = id_for(event);
+  Track* track = &tracks_[id];
+  track->id = id;
+  if (!track->stack.empty() && track->task != event.task) {
+    track = &lend(event.time);
+    lent_[{event.thread, address_of(event.task)}] = track->id;
+  }
+  track->thread = event.thread;
   track->task = event.task;
-  track->stack.push_back({event.span, event.name, event.time, event.time});
+  push(*track, {event.span, event.name, event.time});
 }
 
 Tracks::Place Tracks::find(const SpanEvent& end) {
-  Place place;
-  const auto search = [&](Track& track) {
-    for (std::size_t depth = track.stack.size(); depth-- > 0 && !place.track;) {
-      if (track.stack[depth].span == end.span) place = {&track, depth};
-    }
+  // One span can be open many times. That on this track counts, or else another thread's or task's.
+  const Address span = address_of(end.span);
+  const std::uint32_t id = id_for(end);
+  auto found = open_.upper_bound({span, id, SIZE_MAX});
+  const auto is_it = [&](auto each) {
+    return each != open_.end() && std::get<0>(each->first) == span;
   };
-  Thread& thread = threads_[end.thread];
-  const auto borrowed = thread.borrowed.find(end.task);
-  search(borrowed == thread.borrowed.end() ? thread.own : borrowed->second);
-  if (!place.track) for_each(search);  // Another thread or task began it.
-  return place;
+  if (found != open_.begin() && is_it(std::prev(found))) --found;
+  return is_it(found) ? Place{found->second, std::get<2>(found->first)} : Place{};
 }
 
-void Tracks::remove(const Place& place, const SpanEvent& end) {
-  std::vector<OpenSpan>& stack = place.track->stack;
-  stack.erase(stack.begin() + static_cast<std::ptrdiff_t>(place.depth));
-  if (!stack.empty() || place.track->id == end.thread) return;
-  auto& borrowed = threads_[end.thread].borrowed;
-  const auto found = borrowed.find(end.task);
-  if (found == borrowed.end() || &found->second != place.track) return;
-  spare_ids_.insert(place.track->id);
-  borrowed.erase(found);
+void Tracks::pop(Track& track, double time) {
+  open_.erase({address_of(track.stack.back().span), track.id, track.stack.size() - 1});
+  track.stack.pop_back();
+  if (!track.stack.empty() || track.id < kFirstLent) return;
+  lent_.erase({track.thread, address_of(track.task)});
+  spares_.push_back({track.id, time});
+  tracks_.erase(spares_.back().id);
+}
+
+void Tracks::set_apart(Track& track) {
+  OpenSpan span = track.stack.back();
+  span.is_in_file = false;
+  pop(track, span.began_at);
+  push(lend(span.began_at), span);
 }
 
 void Tracks::forget_idle() {
-  for (auto thread = threads_.begin(); thread != threads_.end();) {
-    auto& [own, borrowed] = thread->second;
-    for (auto task = borrowed.begin(); task != borrowed.end();) {
-      const bool is_idle = task->second.stack.empty();
-      if (is_idle) spare_ids_.insert(task->second.id);
-      task = is_idle ? borrowed.erase(task) : std::next(task);
-    }
-    thread = own.stack.empty() && borrowed.empty() ? threads_.erase(thread) : std::next(thread);
-  }
+  for (auto each = tracks_.begin(); each != tracks_.end();)
+    each = each->second.stack.empty() ? tracks_.erase(each) : std::next(each);
+}
+
+std::uint32_t Tracks::id_for(const SpanEvent& event) const {
+  const auto lent = lent_.find({event.thread, address_of(event.task)});
+  return lent == lent_.end() ? event.thread : lent->second;
+}
+
+Track& Tracks::lend(double since) {
+  const bool has_spare = !spares_.empty() && spares_.front().free_since <= since;
+  const std::uint32_t id = has_spare ? spares_.front().id : next_id_++;
+  if (has_spare) spares_.pop_front();
+  Track& track = tracks_[id];
+  track.id = id;
+  return track;
+}
+
+void Tracks::push(Track& track, const OpenSpan& span) {
+  open_[{address_of(span.span), track.id, track.stack.size()}] = &track;
+  track.stack.push_back(span);
 }
 
 }  // namespace gpuprobe::timeline

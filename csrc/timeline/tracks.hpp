@@ -1,8 +1,11 @@
-// The spans that are open, on tracks in which they nest. A thread has one track, and each task that
-// overlaps with another on that thread borrows one more.
+// The spans that are open, on tracks in which they nest. A thread has one track. One more is lent
+// to each task that overlaps with another on that thread, and to each span that outlasts one around
+// it.
 #pragma once
 
-#include <set>
+#include <deque>
+#include <map>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -14,12 +17,12 @@ struct OpenSpan {
   const void* span;
   NameId name;
   double began_at;
-  double drawn_from;  // Later than `began_at` if a span around it has ended first.
   bool is_in_file = false;
 };
 
 struct Track {
   std::uint32_t id = 0;
+  std::uint32_t thread = 0;  // These two are 0 on the track of a single span.
   const void* task = nullptr;
   std::vector<OpenSpan> stack;
 };
@@ -34,26 +37,35 @@ class Tracks {
   void begin(const SpanEvent& event);
   // Of the span that this ends. It has no track if that began before the timeline did.
   Place find(const SpanEvent& end);
-  void remove(const Place& place, const SpanEvent& end);
+  // Takes the innermost span off its track, which may end with it.
+  void pop(Track& track, double time);
+  // Moves the innermost span to a track of its own. It is not the only one on its track.
+  void set_apart(Track& track);
   void forget_idle();
 
   template <typename Visit>
   void for_each(Visit&& visit) {
-    for (auto& [id, thread] : threads_) {
-      visit(thread.own);
-      for (auto& [task, track] : thread.borrowed) visit(track);
-    }
+    for (auto& [id, track] : tracks_) visit(track);
   }
 
  private:
-  struct Thread {
-    Track own;
-    std::unordered_map<const void*, Track> borrowed;  // By task.
+  using Address = std::uintptr_t;
+  struct Spare {
+    std::uint32_t id;
+    double free_since;
   };
+  static constexpr std::uint32_t kFirstLent = 1'000'000'000;  // Above the threads' numbers.
 
-  std::unordered_map<std::uint32_t, Thread> threads_;
-  std::set<std::uint32_t> spare_ids_;
-  std::uint32_t next_id_ = 1'000'000'000;  // Above the threads' numbers.
+  std::uint32_t id_for(const SpanEvent& event) const;
+  Track& lend(double since);
+  void push(Track& track, const OpenSpan& span);
+
+  std::unordered_map<std::uint32_t, Track> tracks_;                  // By id.
+  std::map<std::pair<std::uint32_t, Address>, std::uint32_t> lent_;  // By thread and task.
+  std::map<std::tuple<Address, std::uint32_t, std::size_t>, Track*>
+      open_;                  // By span, id and depth.
+  std::deque<Spare> spares_;  // The longest free is first.
+  std::uint32_t next_id_ = kFirstLent;
 };
 
 }  // namespace gpuprobe::timeline

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 
 from .. import _core
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel fixes this number.
+_SPACED_PATH = r"/\S+(?:(?: [\w()][\w().]{0,15}){1,3}/[\w.+/-]+)+(?!\S)"
 
 
 def is_on_host() -> bool:
@@ -21,17 +23,23 @@ def is_same_process_here(pid: int) -> bool:
 
 def process_name(pid: int, command: str | None) -> str | None:
     """The program's name, unless that may be a stranger's."""
-    return _program(command) if command and is_same_process_here(pid) else None
+    return _program(command, pid) if command and is_same_process_here(pid) else None
 
 
-def _program(command: str) -> str:
-    """The driver gives the program's path, which may have spaces, and at times its arguments."""
+def _program(command: str, pid: int = 0) -> str:
+    """The driver gives the program's path, which may have spaces, and at times its arguments.
+
+    Those can hold secrets. So a word is part of the path only if it looks like a folder, and the
+    kernel has no other name for the process.
+    """
     if command[1:3] == ":\\":  # Windows gives no arguments.
         return command.rpartition("\\")[2]
     path = command.partition(" ")[0]
-    if path.startswith("/") and not os.path.dirname(path).endswith("bin"):
-        path = command.partition(" -")[0].partition(" /")[0].partition(" ./")[0]
-    return os.path.basename(path).partition(" ")[0]
+    spaced = not os.path.dirname(path).endswith("bin") and re.match(_SPACED_PATH, command)
+    if spaced and os.path.basename(spaced[0]).startswith(_kernels_name(pid)):
+        path = spaced[0]
+    # A program that sets its own title may write "[celeryd: worker]" or "postgres: writer".
+    return os.path.basename(path).strip("[]").removesuffix(":")
 
 
 def label(process: _core._NamedProcess) -> str:
@@ -47,6 +55,15 @@ def largest_first(processes: list[_core._NamedProcess]) -> list[_core._NamedProc
 def computes(process: _core._NamedProcess) -> bool:
     """A display server does not, nor does the MPS server, whose clients are listed themselves."""
     return not (process.is_graphics_only or process.is_mps_server)
+
+
+def _kernels_name(pid: int) -> str:
+    """Its first 15 bytes. Unlike the command line, reading it cannot hang."""
+    try:
+        with open(f"/proc/{pid}/comm", errors="ignore") as file:
+            return file.read().rstrip("\n")
+    except OSError:
+        return ""
 
 
 def _has_gpu_open(pid: int) -> bool:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from .. import _core
+from .._decorating import around_each_call
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,12 +50,7 @@ class nvml_context:
         Args:
             function: Any callable.
         """
-
-        @functools.wraps(function)
-        def holding(*args: P.args, **kwargs: P.kwargs) -> R:
-            with nvml_context():
-                return function(*args, **kwargs)
-
+        holding: Callable[P, R] = around_each_call(function, nvml_context)
         return holding
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import TYPE_CHECKING
 from weakref import ref
 
 from .. import _core
@@ -130,6 +131,15 @@ class Events:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _close_anyway(self, error: BaseException) -> None:
+        if not isinstance(error, TypeError | ValueError):
+            self._is_closed = True
+            self._queue.close()
+
+    if not TYPE_CHECKING:
+        close = _core.undone_on_error(close, _close_anyway)
+        __exit__ = _core.undone_on_error(__exit__, _close_anyway)
 
     def _check_process(self) -> None:
         if self._queue.is_inherited():

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import logging
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
+from .. import _core
 from .._catalog import CATALOG, choose_intervals, choose_metrics
+from .._decorating import around_each_call, refuse_generator
 from .._devices.lookup import Devices, reusable, started_torch_device
 from .._devices.selection import Selection, select
 from .._sampling.sampler import Sampler, named
@@ -58,11 +59,12 @@ class Measurement(Summary):
         watch = HealthWindow(selection) if self._health else None
         try:
             self._open = open_window(), watch, selection
+            return self
         except BaseException:
+            self._open = None
             if watch:
                 watch.close(0)
             raise
-        return self
 
     def __exit__(self, failure: object, *details: object) -> None:
         assert self._open
@@ -80,6 +82,13 @@ class Measurement(Summary):
             self._closed = Closed(
                 window.results, selection, intervals, self._metrics, seconds, conditions
             )
+
+    def _let_go(self, error: BaseException) -> None:
+        """A window that nothing refers to ends by itself."""
+        self._open = None
+
+    if not TYPE_CHECKING:
+        __exit__ = _core.undone_on_error(__exit__, _let_go)
 
     def to_dict(self) -> dict[str, Any]:
         """Every result as strict JSON, with None where there is none."""
@@ -125,36 +134,22 @@ class Measurement(Summary):
         Args:
             function: A function or a coroutine function. A generator is a TypeError.
         """
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(
-                "A generator runs after its call returns. Use `with measure()` instead."
-            )
+        refuse_generator(function, "measure()")
 
-        def publish(measurement: Measurement) -> None:
-            wrapper.measurement = measurement
-            self._closed = measurement._closed
-            logging.getLogger("gpuprobe").info(
-                "%s: %s", getattr(function, "__name__", function), measurement
-            )
-
-        def measured(*args: Any, **kwargs: Any) -> Any:
+        @contextmanager
+        def measuring() -> Iterator[None]:
             measurement = Measurement(*self._options, self._metrics, self._health)
             try:
                 with measurement:
-                    return function(*args, **kwargs)
+                    yield
             finally:
-                publish(measurement)
+                wrapper.measurement, self._closed = measurement, measurement._closed
+                logging.getLogger("gpuprobe").info(
+                    "%s: %s", getattr(function, "__name__", function), measurement
+                )
 
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            measurement = Measurement(*self._options, self._metrics, self._health)
-            try:
-                with measurement:
-                    return await function(*args, **kwargs)  # type: ignore[misc]
-            finally:
-                publish(measurement)
-
-        wrapper: Any = awaited if inspect.iscoroutinefunction(function) else measured
-        return functools.wraps(function)(wrapper)
+        wrapper: Any = around_each_call(function, measuring)
+        return cast("Callable[P, R]", wrapper)
 
 
 def measure(

@@ -144,9 +144,15 @@ class Sampler(_core.Latest):
         Raises:
             GpuProbeError: If it has run before, or was made before a fork.
         """
-        if not self._native.start(check_seconds("timeout", timeout)):
-            raise GpuProbeError(RUNS_ONCE)
-        return self
+        timeout, was_owned = check_seconds("timeout", timeout), self._native.is_owned()
+        try:
+            if self._native.start(timeout):
+                return self
+        except BaseException:
+            if self._native.is_owned() and not was_owned:
+                self._native.stop()
+            raise
+        raise GpuProbeError(RUNS_ONCE)
 
     def stop(self, timeout: float = 1) -> None:
         """Stop, or, if windows are open on it, stop with the last of them. The data is kept.
@@ -179,6 +185,14 @@ class Sampler(_core.Latest):
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+    def _stop_anyway(self, error: BaseException) -> None:
+        if not isinstance(error, TypeError | ValueError):
+            self._native.stop()
+
+    if not TYPE_CHECKING:
+        stop = _core.undone_on_error(stop, _stop_anyway)
+        __exit__ = _core.undone_on_error(__exit__, _stop_anyway)
 
     def _paces(self, exact: set[str]) -> tuple[set[str], set[str]]:
         """The metrics that the budget leaves alone, and those that no sample waits for."""

@@ -21,7 +21,10 @@ _WHOLE = 0.9  # With a value for less of the time than this, a figure is partial
 
 def span_figures(record: Record) -> dict[str, Json]:
     """By name."""
-    return {each["name"]: _of_name(record.header, each) for each in record.totals}
+    return {
+        each["name"]: _of_name(record.header, each | each.get("latest", {}))
+        for each in record.totals
+    }
 
 
 def mean_of(header: Json, totals: Json, column: int, series: str) -> float | None:

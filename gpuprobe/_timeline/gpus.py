@@ -62,14 +62,13 @@ def sampling_intervals(more: tuple[str, ...], interval: Interval) -> dict[str, f
 
 
 class Gpus:
-    """Samples and listens from now until `close`."""
+    """Samples and listens from `start` until `close`."""
 
     def __init__(self, selection: Selection, more: tuple[str, ...], interval: Interval) -> None:
         self.selection = selection
         intervals = sampling_intervals(more, interval)
         summed = dict.fromkeys(n for n in (*_SUMMED, "power", *more) if n != "energy")
         self._series = [*map(_Series, summed), *_CONDITIONS]
-        self.events = Events(selection, timeout=_core.PATIENCE)
         self.sampler = BudgetedSampler(
             intervals,
             intervals,
@@ -78,14 +77,16 @@ class Gpus:
             exact=named(more, interval),
             background=["energy", "other_processes"],
         )
-        try:
-            self.sampler.start()
-            # A window starts the meters, which the sampler then keeps going.
-            columns = range(len(selection.devices))
-            Window.open(self.sampler, columns, ("memory_used",), False).close(time.perf_counter())
-        except BaseException:
-            self.close()
-            raise
+        self.events: Events | None = None
+
+    def start(self) -> None:
+        """If it fails, `close` is still to be called."""
+        selection = self.selection
+        self.events = Events(selection, timeout=_core.PATIENCE)
+        self.sampler.start()
+        # A window starts the meters, which the sampler then keeps going.
+        columns = range(len(selection.devices))
+        Window.open(self.sampler, columns, ("memory_used",), False).close(time.perf_counter())
         self._rows = [
             {**identity, "name": known_name(gpu), "label": label}
             for gpu, label, identity in zip(
@@ -96,8 +97,12 @@ class Gpus:
             row["tag"] = tag_of({**row, "parent": gpu.parent})
             row["whole"] = self.events._wholes.index(gpu.parent or gpu)
 
+    def stop_listening(self, timeout: float) -> None:
+        if self.events:
+            self.events.close(timeout)
+
     def close(self) -> None:
-        self.events.close(0)
+        self.stop_listening(0)
         self.sampler.stop()
 
     def describe(self) -> dict[str, Any]:

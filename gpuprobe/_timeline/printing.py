@@ -45,7 +45,7 @@ def span_table(spans: Mapping[str, Json]) -> Iterator[str]:
     if "~" in marks:
         yield "~ The spans are too short for this sensor or this interval."
     if "!" in marks:
-        yield "! The GPU gave no reading for part of the time."
+        yield "! The record has no reading for part of the time."
 
 
 def _cells(span: Json, gpu: Json | None) -> dict[str, str]:

@@ -14,7 +14,7 @@ from .._devices.lookup import started_torch_device
 from .._launch.reading import ALONE, Launch, host_name, process_groups, read_launch
 from .._replacing import DISK_FULL
 from ..errors import GpuProbeError
-from .reading import SUFFIX
+from .files import SUFFIX
 
 # Together these differ from one start of a job to the next, where a launcher sets them.
 _JOB = (

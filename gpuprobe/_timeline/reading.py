@@ -10,35 +10,33 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ..errors import GpuProbeError
+from .shapes import flaw_of
 
 VERSION = 1
-SUFFIX = ".timeline.json"
 
 Json = dict[str, Any]
 
-_LONGEST_HEADER = 1 << 20
-_LARGEST_FILE = 3 << 30
-_START = b'[\n{"ph":"M","pid":'
-_HEADER_KEYS = {"host", "pid", "rank", "world_size", "job", "started", "devices", "series"}
-# A line that was cut lacks its line end, and so matches neither.
-_OUTLINE = re.compile(rb'\n(\{"ph":"[MBEi]"[^\n]*\}),?\r?(?=\n)')
-_DETAIL = re.compile(rb'\n(\{"ph":"([XCi])","pid":\d+,"ts":([\d.]+)[^\n]*\}),\r?(?=\n)')
-_TOTALS_OF = re.compile(rb'"ts":[\d.]+,"name":"gpuprobe_(totals","args":\{"id":\d+|state)')
-_TIME = re.compile(rb'\n\{"ph":".","pid":\d+,"ts":(\d+(?:\.\d+)?),')
-_TAIL = 1 << 16
+_TIME = r'"pid":\d+,"ts":(\d{1,16}(?:\.\d+)?),'
+_END = r"[ \t,]*(?=\n)"
+_OUTLINE = re.compile(rf'\n[ \t]*(\{{"ph":"[MBEi]",{_TIME}[^\n]*\}}){_END}')
+_DETAIL = re.compile(
+    rf'\n[ \t]*(\{{"ph":"[XCi]",{_TIME}(?:"tid":\d+,"dur":(\d+(?:\.\d+)?),)?[^\n]*\}}){_END}'
+)
+_NO_EVENT = re.compile(
+    rf'\n(?![ \t]*(?:\{{"ph":"X",{_TIME}"tid":\d+,"dur":[\d.]+,"name":"[^\n]*"\}}'
+    rf'|\{{"ph":"C",{_TIME}"name":"[^\n]*","args":\{{"value":[-+.\de]+\}}\}}'
+    rf'|\{{"ph":"[MBEi]",{_TIME}[^\n]*\}}|[][]|){_END})(?=.)'
+)
+_TOTALS_OF = re.compile(r'"name":"gpuprobe_(totals","args":\{"id":\d+|state")')
 _MOST_MARKS = 1000
+_LEAST_CLOCK_STEP = 1  # Seconds. The start that a state gives is less exact than the header's.
+_LATE = ("count", "open", "seconds", "open_seconds", "covered")
 
 
-class NotATimeline(GpuProbeError):
-    pass
-
-
-class CutShort(NotATimeline):
-    """It may have been one."""
+class Damaged(ValueError):
+    """It says which line, and why."""
 
 
 @dataclass
@@ -54,33 +52,34 @@ class Record:
     ending: str | None  # None if it did not stop in good order.
 
 
-def read_text(text: bytes) -> Record:
-    latest: dict[bytes, bytes] = {}
+def read_text(text: str) -> Record:
+    """Raises Damaged if a line that it needs is wrong. It passes over those that are no event."""
+    latest: dict[str, re.Match[str]] = {}
     stacks: dict[int, list[Json]] = {}
-    faults: list[bytes] = []
-    conditions: list[bytes] = []
+    faults: list[re.Match[str]] = []
+    conditions: list[re.Match[str]] = []
     others: dict[str, Json] = {}
-    for line in _OUTLINE.findall(text):
-        if line.startswith(b'{"ph":"i"'):
-            (conditions if b'"args":{"cell":' in line else faults).append(line)
-        elif key := _TOTALS_OF.search(line, 0, 100):
+    for line in _OUTLINE.finditer(text):
+        if line[1].startswith('{"ph":"i"'):
+            (conditions if '"args":{"cell":' in line[1] else faults).append(line)
+        elif key := _TOTALS_OF.search(line[1], 0, 100):
             latest[key[1]] = line
-        elif event := _parsed(line):
-            if event["ph"] == "M":
-                others[event["name"]] = event
-            elif event["ph"] == "B":
-                stacks.setdefault(event["tid"], []).append(event)
-            elif stacks.get(event["tid"]):
-                stacks[event["tid"]].pop()
+        elif (event := _checked(line))["ph"] == "M":
+            if others.setdefault(event["name"], event) is not event:
+                raise _damaged(line, "it stands there twice, as if two files were joined")
+        elif event["ph"] == "B":
+            stacks.setdefault(event["tid"], []).append(event)
+        elif stacks.get(event["tid"]):
+            stacks[event["tid"]].pop()
 
     if len(faults) > _MOST_MARKS:  # As the core does: the first of a storm may be its cause.
         del faults[_MOST_MARKS // 2 : -_MOST_MARKS // 2]
-    marks = [*filter(None, map(_parsed, faults + conditions[-_MOST_MARKS:]))]
-    state, end = _parsed(latest.pop(b"state", b"")), others.get("gpuprobe_end")
-    totals = [*filter(None, map(_parsed, latest.values()))]
+    marks = [*map(_checked, faults + conditions[-_MOST_MARKS:])]
+    last_state, end = latest.pop('state"', None), others.get("gpuprobe_end")
+    state, totals = last_state and _checked(last_state), [*map(_checked, latest.values())]
     open_spans = [event for stack in stacks.values() for event in stack]
     times = [event["ts"] for event in (state, end, *totals, *marks, *open_spans) if event]
-    return Record(
+    record = Record(
         header=others["gpuprobe_timeline"]["args"],
         totals=sorted((event["args"] for event in totals), key=lambda each: each["id"] or 1e9),
         state={"seconds": state["ts"] / 1e6, **state["args"]} if state else {},
@@ -89,67 +88,93 @@ def read_text(text: bytes) -> Record:
         seconds=max(times, default=0) / 1e6,
         ending=end["args"]["ending"] if end else None,
     )
+    record.header["started"] = on_latest_clock(record.header["started"], record.state)
+    _complete_late_totals(record)
+    return record
 
 
-def detail_of(text: bytes, since: float = 0) -> Iterator[Json]:
+def on_latest_clock(started: float, state: Json) -> float:
+    """The start, as the wall clock had it at that state. The clock may have been set meanwhile."""
+    latest = state.get("started", started)
+    return float(latest) if _LEAST_CLOCK_STEP < abs(latest - started) < 1e10 else started
+
+
+def _complete_late_totals(record: Record) -> None:
+    """A name whose turn to be written had not come has its newer times as `latest`."""
+    cells = len(record.header["devices"]) * len(record.header["series"])
+    late = {row[0]: row[1:] for row in record.state.get("late", ())}
+    for totals in record.totals:
+        totals["sums"] = totals["sums"] or [[None, 0, 0]] * cells
+        if row := late.get(totals["id"]):
+            values = (*map(int, row[:2]), *(micros / 1e6 for micros in row[2:]))
+            if row[0] >= totals["count"]:  # The file may end between newer totals and their state.
+                totals["latest"] = dict(zip(_LATE, values, strict=True))
+
+
+def first_stray_line(text: str) -> int | None:
+    """The number of the first line that is no event, such as a host's crash or an edit leaves."""
+    header = text.index('"gpuprobe_timeline"')
+    stray = _NO_EVENT.search(text, header)
+    return _line_number(stray) if stray else None
+
+
+def detail_of(text: str, since: float = 0) -> Iterator[Json]:
     """The spans that have ended, the readings and the marks, from that many seconds on."""
     earliest, begun = since * 1e6, dict[int, list[Json]]()
-    for line, phase, start in _DETAIL.findall(text):
-        if phase == b"X":
-            length = line.partition(b'"dur":')[2].partition(b",")[0]
-            is_wanted = float(start) + float(length) >= earliest
-        else:
-            is_wanted = float(start) >= earliest
-        if is_wanted and (event := _parsed(line)):
+    for line, start, length in _DETAIL.findall(text):
+        if float(start) + float(length or 0) >= earliest and (event := parsed(line)):
             yield event
     # A span that was open when the file was written stands there as a pair.
-    for line in _OUTLINE.findall(text):
-        if line.startswith((b'{"ph":"B"', b'{"ph":"E"')) and (event := _parsed(line)):
+    for line, _ in _OUTLINE.findall(text):
+        if line.startswith(('{"ph":"B"', '{"ph":"E"')) and (event := parsed(line)):
             stack = begun.setdefault(event["tid"], [])
             if event["ph"] == "B":
                 stack.append(event)
-            elif stack and (first := stack.pop()) and event["ts"] >= earliest:
-                yield first | {"ph": "X", "dur": round(event["ts"] - first["ts"], 3)}
+            elif stack:
+                first, has_moved = stack.pop(), "args" in event  # It goes on, on another track.
+                if event["ts"] >= earliest and not has_moved:
+                    yield first | {"ph": "X", "dur": round(event["ts"] - first["ts"], 3)}
 
 
-def read_header(path: Path) -> Json:
-    """It refuses a wrong file at once, however large."""
-    with path.open("rb") as file:
-        text = file.readline(8).replace(b"\r", b"") + file.readline(_LONGEST_HEADER)
-    event = _parsed(text[1:].strip(b",\r\n")) if text.startswith(_START) else None
-    if not text.endswith(b"\n") or text == b"[\n":
-        if _START.startswith(text[: len(_START)]):
-            raise CutShort(f"{path} ends before its first line does, so it holds nothing.")
-        event = None
-    header = event.get("args") if event and event.get("name") == "gpuprobe_timeline" else None
-    if not isinstance(header, dict):
-        raise NotATimeline(
-            f"{path} is not a timeline. Those are the *{SUFFIX} files that Timeline(folder) and "
-            "`gpuprobe record --timeline` write, with one event on each line."
-        )
-    if header.get("version") != VERSION:
-        raise NotATimeline(
-            f"{path} is a timeline of version {header.get('version')!r:.20}, and this gpuprobe "
-            f"reads version {VERSION}. Upgrade gpuprobe."
-        )
-    if not header.keys() >= _HEADER_KEYS or not isinstance(header["started"], int | float):
-        raise NotATimeline(f"{path} is damaged: its first line is not whole.")
-    if path.stat().st_size > _LARGEST_FILE:
-        raise NotATimeline(f"{path} is larger than 3 GiB, which no timeline is.")
-    return header
+def detail_whole_since(text: str, record: Record) -> float:
+    """The seconds after which the detail has every span and reading. It is 0 if none is missing."""
+    first = next((line for line in _OUTLINE.finditer(text) if "_state" in line[1][:100]), None)
+    if not first:
+        return 0
+    # The file has all that came after it was last written anew, which is when its first state is.
+    event, state = _checked(first), record.state
+    dropped = event["args"].get("dropped_until", event["ts"] // 1e6)
+    undrawn = state.get("undrawn_until", record.seconds * bool(state["undrawn"]))
+    return float(max(dropped, undrawn))
 
 
-def last_time(path: Path) -> float:
-    """The seconds that a file covers, by its last lines."""
-    with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, 2) - _TAIL))
-        return max(map(float, _TIME.findall(file.read())), default=0) / 1e6
+def last_moment(text: str) -> tuple[float, Json]:
+    """The latest time in some last lines, and their last state's arguments."""
+    seconds = max((float(t) for t in re.findall(_TIME, text)), default=0) / 1e6
+    states = [line for line, _ in _OUTLINE.findall(text) if "gpuprobe_state" in line[:100]]
+    return seconds, ((states and parsed(states[-1])) or {}).get("args", {})
 
 
-def _parsed(line: bytes) -> Json | None:
-    """None for a damaged line, such as a host's crash leaves."""
+def parsed(line: str) -> Json | None:
+    """None for a line that is no whole event."""
     try:
-        event: Json = json.loads(line)
-    except ValueError:
+        event = json.loads(line.strip(" \t,\n"))
+    except (ValueError, RecursionError):
         return None
+    return event if isinstance(event, dict) else None
+
+
+def _checked(line: re.Match[str]) -> Json:
+    if (event := parsed(line[1])) is None:
+        raise _damaged(line, "it is not whole JSON")
+    if flaw := flaw_of(event):
+        raise _damaged(line, flaw)
     return event
+
+
+def _damaged(line: re.Match[str], flaw: str) -> Damaged:
+    return Damaged(f"in line {_line_number(line)}, {flaw}")
+
+
+def _line_number(line: re.Match[str]) -> int:
+    return line.string.count("\n", 0, line.start()) + 2

@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .figures import events_of, last_readings, span_figures
+from .files import Member, NotATimeline, is_cut_in_a_line, open_member
 from .printing import span_table
-from .reading import Json, NotATimeline, Record, detail_of, last_time, read_header, read_text
-from .runs import Member
-from .stragglers import find_stragglers
+from .reading import (
+    Damaged,
+    Json,
+    Record,
+    detail_of,
+    detail_whole_since,
+    first_stray_line,
+    read_text,
+)
+from .runs import split_into_groups
+from .stragglers import check_comparable, find_stragglers
 
+_REDRAWN = 11  # Seconds within which a reading that stays the same is in the detail again.
 _STILL_WRITING = 1.0  # Seconds. A running timeline writes five times in that.
+_FINISHING_A_LINE = 0.1
 
 
 class Reader:
@@ -25,8 +36,7 @@ class Reader:
     def members(self, paths: Iterable[Path]) -> Iterator[Member]:
         for path in paths:
             with self.guarding(path):
-                header = read_header(path)
-                yield Member(path, header, header["started"] + last_time(path))
+                yield open_member(path)
 
     @contextmanager
     def guarding(self, path: Path) -> Iterator[None]:
@@ -36,27 +46,51 @@ class Reader:
             self.problems.append(error)
         except OSError as error:
             self.problems.append(NotATimeline(f"Cannot read {path}: {error.strerror}."))
-        except (LookupError, TypeError, ValueError, ArithmeticError, StopIteration):
+        except Damaged as error:
+            self.problems.append(NotATimeline(f"{path} is damaged: {error}."))
+        except (
+            LookupError,
+            TypeError,
+            ValueError,
+            ArithmeticError,
+            AttributeError,
+            RuntimeError,
+            StopIteration,
+        ):
             self.problems.append(NotATimeline(f"{path} is damaged: it is not as it was written."))
 
 
 def describe_run(reader: Reader, members: list[Member], since: float) -> Json:
     """`since` is on the clock of time.time(), and may be minus infinity."""
-    records, processes = [], []
+    records, processes, sizes = [], [], []
     for member in members:
         with reader.guarding(member.path):
-            text = member.read()
+            size, text = (time.monotonic(), member.path.stat().st_size), member.read()
             record = read_text(text)
             process = {"file": str(member.path), **_describe(record, since)}
             if since > float("-inf"):
-                process["recent"] = _recent(text, since - member.started)
-            [*span_table(process["spans"])]  # What cannot be shown is this file's fault.
-            processes.append(process)
+                process["recent"] = _recent(text, record, since - member.started)
+            # What cannot be shown or compared is this file's fault.
+            [*span_table(process["spans"])]
+            check_comparable(record)
+            process["damaged_line"] = line = first_stray_line(text)
             record.marks = record.open_spans = []
             records.append(record)
-    _wait_for_signs_of_life(processes)
-    stragglers = [each.to_dict() for each in find_stragglers(records)]
-    return {"processes": processes, "stragglers": stragglers}
+            processes.append(process)
+            sizes.append(size)
+            if line:
+                raise Damaged(f"line {line} is no event, so what it held is not shown")
+    _wait_for_signs_of_life(processes, sizes)
+    groups: list[Json] = [
+        {
+            "processes": places,
+            "stragglers": [s.to_dict() for s in find_stragglers([records[i] for i in places])],
+        }
+        for places in split_into_groups(records)
+    ]
+    stragglers = [each for group in groups for each in group["stragglers"]]
+    stragglers.sort(key=lambda each: -each["ratio"])
+    return {"processes": processes, "groups": groups, "stragglers": stragglers}
 
 
 def _describe(record: Record, since: float) -> Json:
@@ -84,33 +118,41 @@ def _describe(record: Record, since: float) -> Json:
     }
 
 
-def _recent(text: bytes, since: float) -> Json:
+def _recent(text: str, record: Record, since: float) -> Json:
     """The spans that ended since then, and each reading's range, as far as the detail has them."""
     spans: dict[str, Json] = {}
     ranges: dict[str, Json] = {}
-    for event in detail_of(text, since):
-        if event["ph"] == "X":
+    for event in detail_of(text, since - _REDRAWN):
+        is_earlier = event["ts"] + event.get("dur", 0) < since * 1e6
+        if event["ph"] == "X" and not is_earlier:
             span = spans.setdefault(event["name"], {"count": 0, "seconds": 0})
             span["count"] += 1
             span["seconds"] += event["dur"] / 1e6
         elif event["ph"] == "C":
             value = event["args"]["value"]
+            if is_earlier:  # The last of those still held when the stretch began.
+                ranges.pop(event["name"], None)
             seen = ranges.setdefault(event["name"], {"least": value, "most": value})
             seen.update(least=min(seen["least"], value), most=max(seen["most"], value))
-    return {"spans": spans, "readings": ranges}
+    is_partial = max(since, 0) < detail_whole_since(text, record)
+    return {"spans": spans, "readings": ranges, "partial": is_partial}
 
 
-def _wait_for_signs_of_life(processes: list[Json]) -> None:
-    """A file that was written a moment ago is of a process that runs, or that has just died."""
-    fresh = [
-        each
-        for each in processes
-        if each["state"] == "cut" and abs(time.time() - each["last_time"]) < 30
+def _wait_for_signs_of_life(processes: list[Json], sizes: list[tuple[float, int]]) -> None:
+    """A process runs if its file changes, whatever the clocks say. `sizes` are with their times."""
+    watched = [
+        (process, Path(process["file"]), *size)
+        for process, size in zip(processes, sizes, strict=True)
+        if process["state"] == "cut"
     ]
-    until = time.monotonic() + _STILL_WRITING
-    while fresh and time.monotonic() < until:
-        time.sleep(0.1)
-        for each in fresh:
-            if each["started"] + last_time(Path(each["file"])) > each["last_time"] + 0.01:
-                each["state"] = "running"
-        fresh = [each for each in fresh if each["state"] == "cut"]
+    while watched:
+        for entry in [*watched]:
+            process, path, seen_at, size = entry
+            waited = time.monotonic() - seen_at
+            with suppress(OSError):
+                if path.stat().st_size != size:
+                    process["state"] = "running"
+                elif waited < (_FINISHING_A_LINE if is_cut_in_a_line(path) else _STILL_WRITING):
+                    continue
+            watched.remove(entry)
+        time.sleep(0.02 * bool(watched))

@@ -1,82 +1,111 @@
-"""Which of a folder's timelines belong to the same start of a job."""
+"""Which of a folder's timelines ran together, and which of those are each other's peers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from ..errors import GpuProbeError
-from .reading import SUFFIX, Json, NotATimeline
+from .files import Member
+from .reading import Json, Record
 
 _LATEST_JOINER = 60  # Seconds after its peers' end at which a rank is still one of them.
-
-
-@dataclass(eq=False)
-class Member:
-    path: Path
-    header: Json
-    ended: float  # On the clock of time.time(), as `started` is.
-
-    @property
-    def started(self) -> float:
-        return float(self.header["started"])
-
-    @property
-    def rank(self) -> int | None:
-        rank: int | None = self.header["rank"]
-        return rank
-
-    def read(self) -> bytes:
-        return self.path.read_bytes()
-
-
-def timeline_files(folder: Path) -> list[Path]:
-    if folder.is_file():
-        return [folder]
-    if not folder.is_dir():
-        raise GpuProbeError(
-            f"There is no folder {folder}. Name the one that the Timeline was given."
-        )
-    if files := sorted(path for path in folder.iterdir() if path.name.endswith(SUFFIX)):
-        return files
-    raise NotATimeline(
-        f"{folder} holds no timeline (*{SUFFIX}). Record one with Timeline(folder), or with "
-        "`gpuprobe record --timeline FOLDER -- COMMAND`."
-    )
 
 
 def split_into_runs(members: Iterable[Member]) -> list[list[Member]]:
     """Oldest first. Each is in the order of its ranks."""
     runs: list[list[Member]] = []
-    for member in sorted(members, key=lambda each: each.started):
-        run = next((run for run in reversed(runs) if _belongs(member, run)), None)
-        if run is None:
-            run = _take_early_peers(member, runs[-1]) if runs else []
-            runs.append(run)
-        run.append(member)
+    for together in _overlapping(sorted(members, key=_earliest)):
+        if runs and _is_rest_of_launch(together, runs[-1]):
+            runs[-1] += together
+        else:
+            runs.append(together)
     return [sorted(run, key=lambda each: (each.rank is not None, each.rank)) for run in runs]
 
 
-def _belongs(member: Member, run: list[Member]) -> bool:
-    ended = max(each.ended for each in run)
-    peers = [each for each in run if each.rank is not None]
-    if member.rank is None or not peers:
-        return member.started < ended
-    is_new_rank = all(each.rank != member.rank for each in peers)
+# Where the wall clock was set, a timeline's neighbours may have either of its two readings.
+def _earliest(member: Member) -> float:
+    return min(member.started, float(member.header["started"]))
+
+
+def _latest(member: Member) -> float:
+    return member.ended + max(0.0, float(member.header["started"]) - member.started)
+
+
+def _process(member: Member) -> Hashable:
+    return member.header["host"], member.header["pid"], member.rank
+
+
+def _overlapping(members: list[Member]) -> list[list[Member]]:
+    """But ranks that each go on to another timeline, as in a search, begin another run."""
+    last_start = {_process(each): _earliest(each) for each in members}
+    runs: list[list[Member]] = []
+    present: set[Hashable] = set()
+
+    def holds(earlier: Member, member: Member) -> bool:
+        is_next_round = (
+            _process(member) in present
+            and _process(earlier) != _process(member)
+            and last_start[_process(earlier)] >= _latest(earlier)
+        )
+        return _latest(earlier) > _earliest(member) and not is_next_round
+
+    for member in members:
+        if not (runs and any(holds(each, member) for each in reversed(runs[-1]))):
+            runs.append([])
+            present.clear()
+        runs[-1].append(member)
+        present.add(_process(member))
+    return runs
+
+
+def _is_rest_of_launch(later: list[Member], run: list[Member]) -> bool:
+    """Short timelines of one launch's ranks need not overlap."""
+    new, old = ([each for each in part if each.rank is not None] for part in (later, run))
     return (
-        is_new_rank and _is_same_job(member, peers[0]) and member.started < ended + _LATEST_JOINER
+        bool(new and old)
+        and {each.rank for each in new}.isdisjoint(each.rank for each in old)
+        and all(new[0].header[key] == old[0].header[key] for key in ("job", "world_size"))
+        and _earliest(later[0]) < max(map(_latest, run)) + _LATEST_JOINER
     )
 
 
-def _take_early_peers(member: Member, run: list[Member]) -> list[Member]:
-    """A rank that had no file in the last run was taken for part of it, if it came back first."""
-    before = [each for each in run if each.rank == member.rank and each.rank is not None]
-    early = [each for each in run if before and before[0].ended < each.started]
-    early = [each for each in early if each.ended > member.started and _is_same_job(member, each)]
-    run[:] = [each for each in run if each not in early]
-    return early
+@dataclass
+class _Group:
+    header: Json  # Of its first.
+    names: frozenset[str]  # Of the spans.
+    places: dict[int, int]  # By rank.
 
 
-def _is_same_job(first: Member, second: Member) -> bool:
-    return all(first.header[key] == second.header[key] for key in ("job", "world_size"))
+# What peers have in common, from the surest sign to the least. Nodes of one job can differ in their
+# variables, and its ranks in their spans and programs.
+_LIKENESSES: tuple[Callable[[_Group], Hashable], ...] = (
+    lambda group: (group.header["job"], group.header["program"], group.names),
+    lambda group: (group.header["job"], group.header["program"]),
+    lambda group: group.header["program"],
+    lambda group: None,
+)
+
+
+def split_into_groups(records: Sequence[Record]) -> list[list[int]]:
+    """The places of the records that are ranks of one world. No group has a rank twice.
+
+    A run can hold several: trainers beside rollout workers, or workers that inherited RANK.
+    """
+    groups = [
+        _Group(each.header, frozenset(t["name"] for t in each.totals), {each.header["rank"]: place})
+        for place, each in enumerate(records)
+        if each.header["rank"] is not None
+    ]
+    for likeness in _LIKENESSES:
+        alike: dict[Hashable, list[_Group]] = defaultdict(list)
+        for group in sorted(groups, key=lambda each: each.header["started"]):
+            kin = alike[group.header["world_size"], likeness(group)]
+            fitting = (each for each in kin if each.places.keys().isdisjoint(group.places.keys()))
+            if home := max(fitting, key=lambda each: len(each.names & group.names), default=None):
+                home.places |= group.places
+            else:
+                kin.append(group)
+        groups = [group for kin in alike.values() for group in kin]
+    groups.sort(key=lambda each: each.header["started"])
+    return [sorted(group.places.values()) for group in groups]

@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import _core
+from .._decorating import around_each_call, refuse_generator
 from .._devices.selection import Selection
 from .._measuring.measure import synchronize_torch
+from .._secrets import without_url_secrets
 
-as_json = json.dumps
+# By running timeline that synchronises: its devices.
+_synchronized: dict[object, Selection] = {}
 
-# The devices of the running timelines that synchronise.
-synchronized: list[Selection] = []
+
+def as_json(name: str) -> str:
+    return json.dumps(without_url_secrets(name))
+
+
+def synchronize_for(timeline: object, selection: Selection | None) -> None:
+    """With None, no longer."""
+    if selection is None:
+        _synchronized.pop(timeline, None)
+    else:
+        _synchronized[timeline] = selection
+    _core.synchronize_spans(bool(_synchronized))
 
 
 def synchronize() -> None:
-    for selection in [*synchronized]:
+    for selection in [*_synchronized.values()]:
         synchronize_torch(selection)
 
 
 def decorate(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(function) or inspect.isclass(function):
         raise TypeError(f"A span decorates a function, not {function!r:.80}.")
-    inner = inspect.unwrap(function)  # As under @contextmanager.
-    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
-        raise TypeError("A generator runs after its call returns. Use `with span(...)` inside it.")
-
-    def timed(*args: Any, **kwargs: Any) -> Any:
-        with _core.span(name):
-            return function(*args, **kwargs)
-
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
-        with _core.span(name):
-            return await function(*args, **kwargs)
-
-    return functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else timed)
+    refuse_generator(function, "span(...)")
+    wrapper: Callable[..., Any] = around_each_call(function, partial(_core.span, name))
+    return wrapper

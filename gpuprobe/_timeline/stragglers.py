@@ -77,6 +77,13 @@ def find_stragglers(records: Sequence[Record]) -> list[Straggler]:
     return sorted(found, key=lambda each: -each.ratio)
 
 
+def check_comparable(record: Record) -> None:
+    """Raises, as comparing it with others would, if the record is damaged."""
+    for pace in (_Pace(record.header, totals) for totals in record.totals if totals["count"]):
+        _blame_gpu(pace, [pace])
+        pace.gpu("gpu_util")
+
+
 def _among(paces: list[_Pace]) -> Iterator[Straggler]:
     paces.sort(key=lambda pace: pace.mean)
     # The middle one of the others, for any rank that is slower than it.

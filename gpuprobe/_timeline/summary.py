@@ -11,6 +11,7 @@ from .._catalog import CATALOG
 from .._devices.selection import PerDevice, Selection
 from .._measuring.exporting import SCALAR_KEYS
 from .._optional import require
+from .._secrets import without_url_secrets
 from .figures import FIGURES, events_of, span_figures
 from .printing import span_table
 from .reading import Json, Record
@@ -90,6 +91,7 @@ class TimelineSummary(Mapping[str, SpanSummary]):
         self.events = events_of(record)
 
     def __getitem__(self, name: str) -> SpanSummary:
+        name = without_url_secrets(name) if isinstance(name, str) else name
         if name not in self._spans:
             raise KeyError(f"No span was named {name!r:.80}. There are: {[*self][:20]!r:.400}.")
         return SpanSummary(name, self._spans[name], self._selection)

@@ -11,19 +11,20 @@ import threading
 import time
 import warnings
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
-from traceback import format_exception_only, walk_tb
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._catalog import choose_metrics
 from .._devices.lookup import Devices, reusable
-from .._devices.selection import Selection, select, select_unnumbered
+from .._devices.selection import select, select_unnumbered
 from .._quantities import parse_size
+from .._secrets import without_secrets
 from .._threads import start_thread
 from ..errors import DeviceNotFoundError, DriverNotLoadedError, GpuProbeError
 from . import spans
+from .endings import EXITED, FINISHED, ending_at_exit, ending_now, ending_of
 from .gpus import Gpus, Interval, sampling_intervals
 from .reading import VERSION, Record, read_text
 from .summary import TimelineSummary
@@ -45,6 +46,8 @@ class Timeline:
         detail: How much of the newest trace to keep, in bytes or as text such as "64MiB". The file
             takes up to twice that. The totals never lose anything.
     """
+
+    _owner = 0  # A callback's timeline leaves out the spans that other callbacks own.
 
     def __init__(
         self,
@@ -72,6 +75,8 @@ class Timeline:
             raise ValueError(f"`detail` is a size from 64KiB to 1GiB, not {detail!r:.80}.")
         self.path: Path | None = None
         self._native: _core.Timeline | None = None
+        self._gpus: Gpus | None = None
+        self._is_over: threading.Lock | None = None  # Not an Event, which Ctrl-C can leave locked.
         self._has_reported = threading.Lock()  # Whoever takes it reports the file's failure.
 
     def start(self) -> Timeline:
@@ -80,61 +85,31 @@ class Timeline:
         Raises:
             GpuProbeError: If it has run before, or no file can be made in its folder.
         """
-        # Imported late, as are the traces: every other feature's first use loads this module too.
-        from .process import describe_process, new_file
-
         if self._native:
             raise GpuProbeError("A Timeline runs once. Make a new one.")
-        with ExitStack() as undo:
-            self._gpus = gpus = self._find_gpus()
-            self._selection = gpus.selection if gpus else select_unnumbered(())
-            if gpus:
-                undo.callback(gpus.close)
-            layout = gpus.describe() if gpus else {"devices": [], "series": []}
-            header = {"version": VERSION, **describe_process(layout["devices"]), **layout}
-            header["metrics"] = self._metrics
-            self._origin, header["started"] = _core.now(), time.time()
-            if self._folder:
-                self.path = new_file(self._folder, header)
-                is_over = threading.Event()
-                undo.callback(is_over.set)
-                start_thread(threading.Thread(target=self._watch_file, args=[is_over], daemon=True))
-            if self._synchronize and gpus:
-                undo.callback(_synchronize_spans, self._selection, False)
-                _synchronize_spans(self._selection, True)
-            self._native = _core.Timeline(
-                sampler=gpus.sampler._native if gpus else None,
-                xids=gpus.events._queue if gpus else None,
-                series=gpus.sources() if gpus else [],
-                labels=gpus.labels() if gpus else [],
-                origin=self._origin,
-                pid=os.getpid(),
-                header=f"[\n{_metadata('gpuprobe_timeline', 0, header)},\n",
-                detail=self._detail,
-                path=os.fsencode(self.path or ""),
-            )
-            _running[self] = undo.pop_all()
-        return self
+        try:
+            self._start()
+            return self
+        except BaseException as error:
+            self._end(ending_of(error))
+            with suppress(OSError):
+                if self.path and not self.path.stat().st_size:
+                    self.path.unlink()
+            raise
 
-    def stop(self, ending: str = "it finished") -> None:
+    def stop(self, ending: str | None = None) -> None:
         """Stop, and finish the file. The results are kept.
 
         Args:
-            ending: How the job ended, for the report.
+            ending: How the job ended, for the report. By default "it finished", or else the
+                exception or the signal that is being handled.
         """
-        undo = _running.pop(self, None)
-        if not (undo and self._native) or self._native.is_inherited():
+        if _running.get(self) != os.getpid():
             return
-        with undo:
-            try:
-                if self._gpus:  # An Xid that has ended the job may still be on its way.
-                    self._gpus.events.close(_LAST_XID)
-            finally:
-                seconds = _core.now() - self._origin
-                last = _metadata("gpuprobe_end", seconds, {"ending": str(ending)[:1000]})
-                if not self._native.stop(f"{last}\n]\n", _LONGEST_WRITE):
-                    self._report(f"it has not answered for {_LONGEST_WRITE} s")
-        self._check_file()
+        ending = ending_now(self._earlier_error) if ending is None else str(ending)
+        if self._gpus:  # An Xid that has ended the job may still be on its way.
+            self._gpus.stop_listening(_LAST_XID)
+        self._end(ending)
 
     def summary(self) -> TimelineSummary:
         """The totals so far, by the spans' names. Printing it gives a table."""
@@ -159,10 +134,71 @@ class Timeline:
         return self if self in _running else self.start()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            self.stop()
-        else:
-            self.stop(_describe_error(error))
+        self.stop(FINISHED if error is None else ending_of(error))
+
+    def _start(self) -> None:
+        # Imported late, as are the traces: every other feature's first use loads this module too.
+        from .process import describe_process, new_file
+
+        self._earlier_error = sys.exc_info()[1]
+        gpus = self._find_gpus()
+        self._selection = gpus.selection if gpus else select_unnumbered(())
+        layout = gpus.describe() if gpus else {"devices": [], "series": []}
+        header = {"version": VERSION, **describe_process(layout["devices"]), **layout}
+        header["metrics"] = self._metrics
+        self._origin, header["started"] = _core.now(), time.time()
+        if self._folder:
+            self.path = new_file(self._folder, header)
+            self._is_over = is_over = threading.Lock()
+            is_over.acquire()
+            start_thread(threading.Thread(target=self._watch_file, args=[is_over], daemon=True))
+        if self._synchronize and gpus:
+            spans.synchronize_for(self, self._selection)
+        self._native = _core.Timeline(
+            sampler=gpus.sampler._native if gpus else None,
+            xids=gpus.events._queue if gpus and gpus.events else None,
+            series=gpus.sources() if gpus else [],
+            labels=gpus.labels() if gpus else [],
+            origin=self._origin,
+            pid=os.getpid(),
+            header=f"[\n{_metadata('gpuprobe_timeline', 0, header)},\n",
+            detail=self._detail,
+            path=os.fsencode(self.path or ""),
+            owner=self._owner,
+        )
+        self._native.start()
+        _running[self] = os.getpid()
+
+    def _end(self, ending: str) -> None:
+        """It undoes as much as has been started, and can be interrupted and done again."""
+        if native := self._native:
+            seconds = _core.now() - self._origin
+            last = _metadata("gpuprobe_end", seconds, {"ending": without_secrets(ending)[:1000]})
+            native.stop(f"{last}\n]\n")
+        spans.synchronize_for(self, None)
+        if self._is_over:
+            with suppress(RuntimeError):
+                self._is_over.release()
+        if self._gpus:
+            self._gpus.close()
+        self._earlier_error = None
+        _running.pop(self, None)
+        if native and not native.wait_until_written(_LONGEST_WRITE):
+            self._report(f"it has not answered for {_LONGEST_WRITE} s")
+        if native and ending == EXITED:
+            native.add_exit_status()
+        self._check_file()
+
+    def _end_anyway(self, error: BaseException) -> None:
+        if _running.get(self) == os.getpid():
+            self._end(ending_of(error))
+
+    if not TYPE_CHECKING:
+        stop = _core.undone_on_error(stop, _end_anyway)
+        __exit__ = _core.undone_on_error(__exit__, _end_anyway)
+
+    def _has_whole_file(self) -> bool:
+        return self._started().is_file_whole()
 
     def _record(self) -> Record:
         return read_text(self._started().text(False))
@@ -178,16 +214,20 @@ class Timeline:
 
     def _find_gpus(self) -> Gpus | None:
         try:
-            return Gpus(select(self._devices), self._metrics, self._interval)
+            self._gpus = Gpus(select(self._devices), self._metrics, self._interval)
+            self._gpus.start()
         except GpuProbeError as error:
+            if self._gpus:
+                self._gpus.close()
+            self._gpus = None
             is_mistake = isinstance(error, DeviceNotFoundError) and self._devices is not None
             if is_mistake and not isinstance(error, DriverNotLoadedError):
                 raise
-            warnings.warn(f"This timeline only times its spans. {error}", RuntimeWarning, 4)
-            return None
+            warnings.warn(f"This timeline only times its spans. {error}", RuntimeWarning, 5)
+        return self._gpus
 
-    def _watch_file(self, is_over: threading.Event) -> None:
-        while not is_over.wait(1):
+    def _watch_file(self, is_over: threading.Lock) -> None:
+        while not is_over.acquire(timeout=1):
             self._check_file()
 
     def _check_file(self) -> None:
@@ -204,33 +244,15 @@ class Timeline:
             )
 
 
-def _describe_error(error: BaseException) -> str:
-    places = [
-        f" in {frame.f_code.co_name} ({os.path.basename(frame.f_code.co_filename)}, line {line})"
-        for frame, line in walk_tb(error.__traceback__)
-    ]
-    what = format_exception_only(error)[0].strip()
-    return f"it raised {what:.800}{''.join(places[-1:])}"
-
-
 def _metadata(name: str, seconds: float, args: dict[str, Any]) -> str:
     event = {"ph": "M", "pid": os.getpid(), "ts": round(seconds * 1e6, 3), "name": name}
     return json.dumps(event | {"args": args}, separators=(",", ":"))
 
 
-def _synchronize_spans(selection: Selection, is_wanted: bool) -> None:
-    (spans.synchronized.append if is_wanted else spans.synchronized.remove)(selection)
-    _core.synchronize_spans(bool(spans.synchronized))
-
-
-_running: dict[Timeline, ExitStack] = {}  # With what undoes each one's start.
+_running: dict[Timeline, int] = {}  # With the pid, since a forked child must leave them alone.
 
 
 @atexit.register
 def _stop_all() -> None:
-    error = getattr(sys, "last_value", None)
     for timeline in [*_running]:
-        if error and not hasattr(sys, "ps1"):
-            timeline.__exit__(type(error), error, None)
-        else:
-            timeline.stop("the program exited")
+        timeline.stop(ending_at_exit())

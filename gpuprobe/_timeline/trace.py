@@ -15,10 +15,11 @@ from .._replacing import replacing
 from ..errors import GpuProbeError
 from .figures import events_of
 from .reading import Json, detail_of, read_text
+from .torch_trace import parse_torch_trace
 
 # Above every real pid, so that the tracks are apart from the profiler's, and from each other's.
 FIRST_PID = 1 << 23
-_FIRST_TASK = 1_000_000_000  # As in csrc/timeline/tracks.hpp.
+_FIRST_LENT = 1_000_000_000  # As in csrc/timeline/tracks.hpp.
 
 
 def process_label(header: Json) -> str:
@@ -26,7 +27,7 @@ def process_label(header: Json) -> str:
     return f"{rank}pid {header['pid']} on {header['host']}"
 
 
-def trace_events(text: bytes, pid: int, offset: float, since: float = 0) -> Iterator[Json]:
+def trace_events(text: str, pid: int, offset: float, since: float = 0) -> Iterator[Json]:
     """From `since` seconds after the timeline's start, which is put `offset` seconds in."""
     record = read_text(text)
     name = f"gpuprobe: {process_label(record.header)}"
@@ -39,14 +40,14 @@ def trace_events(text: bytes, pid: int, offset: float, since: float = 0) -> Iter
     texts = {m["ts"]: e["text"] for m, e in zip(record.marks, events_of(record), strict=True)}
     shift, named = round(offset * 1e6), set[int]()
     for event in chain(detail_of(text, since), still_open):
-        if (track := event.get("tid", 0)) >= _FIRST_TASK and track not in named:
+        if (track := event.get("tid", 0)) >= _FIRST_LENT and track not in named:
             named.add(track)
             yield {
                 "ph": "M",
                 "pid": pid,
                 "tid": track,
                 "name": "thread_name",
-                "args": {"name": "Task"},
+                "args": {"name": "Overlapping"},
             }
         if event["ph"] == "i":
             is_told = "cell" not in event["args"] and event["ts"] in texts
@@ -71,9 +72,7 @@ def write_trace(path: Path, events: Iterable[Json], rest: Json, option: str = ""
         file.write("\n]}\n")
 
 
-def save_trace(
-    text: bytes, started: float, path: Path, merge: str | os.PathLike[str] | None
-) -> None:
+def save_trace(text: str, started: float, path: Path, merge: str | os.PathLike[str] | None) -> None:
     """`started` is on the clock of time.time()."""
     theirs: Json
     theirs = {"baseTimeNanoseconds": round(started * 1e9)} if merge is None else _read(Path(merge))
@@ -86,9 +85,10 @@ def save_trace(
 def _read(path: Path) -> Json:
     try:
         with _open(path, "rt") as file:
-            trace = json.load(file)
+            trace = parse_torch_trace(file.read())
     except (OSError, ValueError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or "it is not whole JSON"
+        where = f" (line {error.lineno})" if isinstance(error, json.JSONDecodeError) else ""
+        cause = getattr(error, "strerror", None) or f"it is not whole JSON{where}"
     else:
         if isinstance(trace, dict) and isinstance(trace.get("traceEvents"), list):
             return trace
@@ -99,4 +99,5 @@ def _read(path: Path) -> Json:
 
 
 def _open(path: Path, mode: str) -> Any:
-    return (gzip.open if path.suffix == ".gz" else open)(path, mode, encoding="utf-8")
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    return opener(path, mode, encoding="utf-8-sig" if "r" in mode else "utf-8", errors="replace")

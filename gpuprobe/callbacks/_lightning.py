@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import importlib.util
-import sys
+import importlib
+from contextlib import suppress
 from typing import Any
 
 from .._optional import require
-from ._training import Training
+from .._timeline.endings import FINISHED, ending_of, stopped_by
+from ._training import Run, Training
 
 
 def _callback_classes() -> list[type]:
     """Lightning comes under two names, and each Trainer takes only its own kind of callback."""
-    names = [name for name in ("lightning.pytorch", "pytorch_lightning") if name in sys.modules]
-    is_old = not importlib.util.find_spec("lightning") and importlib.util.find_spec(
-        "pytorch_lightning"
-    )
-    names = names or ["pytorch_lightning" if is_old else "lightning.pytorch"]
-    return [require(name, "LightningCallback").Callback for name in names]
+    classes: list[type] = []
+    for name in ("lightning.pytorch", "pytorch_lightning"):
+        with suppress(Exception):  # One that is missing or broken may not be the one in use.
+            classes.append(importlib.import_module(name).Callback)
+    return [*dict.fromkeys(classes)] or [require("lightning.pytorch", "LightningCallback").Callback]
 
 
 class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
@@ -29,35 +29,42 @@ class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
     """
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._logged_at = trainer.global_step
-        self._start()
+        self._start(id(trainer))
 
-    def on_train_batch_start(self, *arguments: Any, **more: Any) -> None:
-        self._begin("step")
+    def on_train_batch_start(self, trainer: Any, *arguments: Any, **more: Any) -> None:
+        self._spans(id(trainer)).begin("step")
 
-    def on_train_batch_end(self, trainer: Any, *arguments: Any, **more: Any) -> None:
-        self._end("step")
-        if 0 < trainer.log_every_n_steps <= trainer.global_step - self._logged_at:
-            self._log(trainer)
+    def on_train_batch_end(self, trainer: Any, module: Any, *arguments: Any, **more: Any) -> None:
+        self._spans(id(trainer)).end("step")
+        is_accumulating = module.automatic_optimization and trainer.fit_loop._should_accumulate()
+        if trainer._logger_connector.should_update_logs and not is_accumulating:
+            _log(trainer, self._runs.get(id(trainer)), _logging_step(trainer))
 
     def on_validation_start(self, trainer: Any, module: Any) -> None:
-        self._begin("validation")
+        self._spans(id(trainer)).begin("validation")
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        self._end("validation")
+        self._spans(id(trainer)).end("validation")
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
-        self._stop()
-        self._log(trainer)
+        run = self._stop(
+            id(trainer), stopped_by("SIGTERM") if trainer.received_sigterm else FINISHED
+        )
+        _log(trainer, run, max(0, _logging_step(trainer) - 1))
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
-        if self.timeline:  # First, so that the file shows the step that was open.
-            self.timeline.__exit__(type(exception), exception, None)
-        self._stop()
+        self._untrained.end_all()
+        self._stop(id(trainer), ending_of(exception, "it exited with status 0"), is_abrupt=True)
 
-    def _log(self, trainer: Any) -> None:
-        """Straight to the loggers, so that no other callback's turn matters."""
-        self._logged_at = trainer.global_step
-        scalars = self._scalars()
+
+def _logging_step(trainer: Any) -> int:
+    """The step under which the loss is logged. `global_step` counts each optimizer's steps."""
+    return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+
+def _log(trainer: Any, run: Run | None, step: int) -> None:
+    """Straight to the loggers, so that no checkpoint or early stop can go by our figures."""
+    if run and trainer.loggers:
+        scalars = run.scalars()
         for logger in trainer.loggers:
-            logger.log_metrics(dict(scalars), step=max(0, trainer.global_step - 1))
+            logger.log_metrics(dict(scalars), step=step)

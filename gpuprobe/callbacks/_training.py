@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-import threading
+from collections.abc import Hashable
 from typing import Any
 
 from .. import _core
@@ -13,7 +14,41 @@ from .._timeline.process import own_ordinal
 from .._timeline.timeline import Timeline
 from ..errors import GpuProbeError
 
-_latest = threading.local()
+BROKE_OFF = "its training broke off"
+
+_owners = itertools.cycle(range(1, 1 << 16))
+
+
+class Spans:
+    """Those of one trainer. Another trainer's timeline leaves them out."""
+
+    def __init__(self) -> None:
+        self.owner = next(_owners)
+        self._open: dict[str, _core.span] = {}
+
+    def begin(self, name: str) -> None:
+        self.end(name)
+        self._open[name] = _core.owned_span(name, self.owner).__enter__()
+
+    def end(self, name: str) -> None:
+        if span := self._open.pop(name, None):
+            span.__exit__(None, None, None)
+
+    def end_all(self) -> None:
+        for name in reversed([*self._open]):
+            self.end(name)
+
+
+class Run(Spans):
+    """One training, from its beginning to its end."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        super().__init__()
+        self.timeline, timeline._owner = timeline, self.owner
+
+    def scalars(self) -> dict[str, float]:
+        scalars = self.timeline.summary().scalars()
+        return {f"gpuprobe/{key}": value for key, value in scalars.items()}
 
 
 class Training:
@@ -28,37 +63,36 @@ class Training:
         Timeline(folder, **options)  # A mistake shows now, and not once the model has loaded.
         self._folder, self._options = folder, options
         self.timeline: Timeline | None = None
-        self._open: dict[str, _core.span] = {}
+        # By trainer, since one can run inside another with the same callback.
+        self._runs: dict[Hashable, Run] = {}
+        self._untrained = Spans()  # Of a trainer that only evaluates.
 
     def __getstate__(self) -> dict[str, object]:
         """Trainers pickle their callbacks for the workers that they spawn."""
-        return {**vars(self), "timeline": None, "_open": {}}
+        return {**vars(self), "timeline": None, "_runs": {}, "_untrained": Spans()}
 
-    def _start(self) -> None:
-        # transformers tells a callback of no error, so this is the first sign of a caught one.
-        for earlier in (self, getattr(_latest, "training", self)):
-            earlier._stop("its training broke off, and another began")
-        _latest.training = self
-        self.timeline = Timeline(self._folder, **{"devices": _own_gpu(), **self._options}).start()
-        self._begin("train")
+    def _start(self, trainer: Hashable) -> None:
+        self._stop(trainer, BROKE_OFF)
+        timeline = Timeline(self._folder, **{"devices": _own_gpu(), **self._options})
+        self._runs[trainer] = run = Run(timeline)
+        self.timeline = timeline.start()
+        run.begin("train")
 
-    def _stop(self, ending: str = "it finished") -> None:
-        for name in reversed([*self._open]):
-            self._end(name)
-        if self.timeline:
-            self.timeline.stop(ending)
+    def _stop(self, trainer: Hashable, ending: str, *, is_abrupt: bool = False) -> Run | None:
+        """After an abrupt end, the file shows the spans that were open."""
+        if run := self._runs.get(trainer):
+            try:
+                if not is_abrupt:
+                    run.end_all()
+            finally:
+                run.timeline.stop(ending)
+            run.end_all()
+            del self._runs[trainer]
+            self.timeline = [run, *self._runs.values()][-1].timeline
+        return run
 
-    def _begin(self, name: str) -> None:
-        self._end(name)
-        self._open[name] = _core.span(name).__enter__()
-
-    def _end(self, name: str) -> None:
-        if span := self._open.pop(name, None):
-            span.__exit__(None, None, None)
-
-    def _scalars(self) -> dict[str, float]:
-        scalars = self.timeline.summary().scalars() if self.timeline else {}
-        return {f"gpuprobe/{key}": value for key, value in scalars.items()}
+    def _spans(self, trainer: Hashable) -> Spans:
+        return self._runs.get(trainer, self._untrained)
 
 
 def _own_gpu() -> int | None:

@@ -23,27 +23,40 @@ def run_lines(report: Json, last: float | None) -> Iterator[str]:
     if report["runs"] > 1:
         yield f"Run {report['run']} of {report['runs']} in this folder. --run N shows another."
         yield ""
-    ranks = {each["rank"]: each["spans"] for each in processes if each["rank"] is not None}
-    for process in processes:
-        yield plain(f"{process['program']}, {process_label(process)}".removeprefix(", "))
+    groups = report["groups"]
+    compared = {
+        i for each in groups if len(each["processes"]) > _MOST_TABLES for i in each["processes"]
+    }
+    for place, process in enumerate(processes):
+        yield plain(_title(process))
         lines = [*_course(process), *_readings(process), *_events(process)]
         if last:
             lines += _recent(process["recent"], last)
-        if process["spans"] and (len(ranks) <= _MOST_TABLES or process["rank"] is None):
+        if process["spans"] and place not in compared:
             lines += ["", *span_table(process["spans"])]
         yield from (f"  {plain(line)}".rstrip() for line in lines)
         yield ""
-    if len(ranks) > 1:
-        yield from ranks_table(ranks)
-        yield from [f"! {Straggler(**each)}" for each in report["stragglers"]] or [
-            "No rank is clearly slower."
-        ]
-    cut = [str(p["rank"]) for p in processes if p["state"] == "cut" and p["rank"] is not None]
-    if 0 < len(cut) < len(ranks):
+    groups = [each for each in groups if len(each["processes"]) > 1]
+    for number, group in enumerate(groups):
+        peers = [processes[place] for place in group["processes"]]
+        if len(report["groups"]) > 1:
+            yield from [""] * bool(number)
+            yield plain(f"{len(peers)} ranks, with {_title(peers[0])}:")
+        yield from _comparison(peers, group["stragglers"])
+
+
+def _title(process: Json) -> str:
+    return f"{process['program']}, {process_label(process)}".removeprefix(", ")
+
+
+def _comparison(peers: list[Json], stragglers: list[Json]) -> Iterator[str]:
+    yield from ranks_table({each["rank"]: each["spans"] for each in peers})
+    yield from [f"! {Straggler(**each)}" for each in stragglers] or ["No rank is clearly slower."]
+    cut = [str(each["rank"]) for each in peers if each["state"] == "cut"]
+    if 0 < len(cut) < len(peers):
         yield f"! The record of rank {', '.join(cut)} breaks off."
-    size = max((each["world_size"] or 0 for each in processes), default=0)
-    if len(ranks) > 1 and len(ranks) < size:
-        yield f"Only {len(ranks)} of the job's {size} ranks have a timeline here."
+    if len(peers) < (size := peers[0]["world_size"] or 0):
+        yield f"Only {len(peers)} of the job's {size} ranks have a timeline here."
 
 
 def _clock(moment: float, with_date: bool = False) -> str:
@@ -60,6 +73,8 @@ def _course(process: Json) -> Iterator[str]:
         "running": "It is still running.",
         "cut": "Its record breaks off there: it was killed or suspended, or could not write.",
     }[process["state"]]
+    if process["damaged_line"]:
+        yield f"! Its file is damaged at line {process['damaged_line']}, so events may be missing."
     spans = process["open_spans"]
     for span in spans[:_MOST_LINES]:
         since = f"since {_clock(span['since'])}, for {format_seconds(span['seconds'])}"
@@ -100,7 +115,11 @@ def _events(process: Json) -> Iterator[str]:
 
 
 def _recent(recent: Json, last: float) -> Iterator[str]:
-    yield f"In the run's last {last:g} s:" + " no span ended" * (not recent["spans"])
+    yield f"In the run's last {last:g} s:" + " no span ended" * (
+        not (recent["spans"] or recent["partial"])
+    )
+    if recent["partial"]:
+        yield "  ! This is partial: the detail does not hold all of that time."
     for name, span in recent["spans"].items():
         seconds = format_seconds(span["seconds"])
         yield f"  {span_label(name)}: {span['count']} ended, {seconds} in all"

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from .._timeline.files import Member, timeline_files
 from .._timeline.reading import detail_of
 from .._timeline.reporting import Reader
-from .._timeline.runs import Member, split_into_runs, timeline_files
+from .._timeline.runs import split_into_runs
 from ..errors import GpuProbeError
 from ._recording import COLUMNS
 from ._series import Chosen, choose_places, label_of

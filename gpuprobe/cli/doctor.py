@@ -87,6 +87,9 @@ def _print_json(sections: Sections, report: Callable[[], dict[str, Any]]) -> int
             lines[title] = []
             lines[title] += section()
         machine = report()
+        for row in machine["devices"]:
+            for process in row["processes"] or ():
+                del process["command"]  # This goes into bug reports, and arguments hold secrets.
     except GpuProbeError as error:
         lines[title].append(Problem(error))
     problems = [line for each in lines.values() for line in each if isinstance(line, Problem)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import shlex
+import os
 import signal
 import threading
 from contextlib import closing, nullcontext
@@ -72,7 +72,8 @@ def _record_timeline(options: argparse.Namespace) -> int:
         interval=options.interval if options.has_interval else None,
     )
     with timeline:
-        with span(shlex.join(command) or "record"):
+        # Its arguments may hold a secret.
+        with span(os.path.basename(command[0]) if command else "record"):
             if options.output is not None:
                 status = _record_csv(options)
             elif command:
@@ -83,6 +84,10 @@ def _record_timeline(options: argparse.Namespace) -> int:
                     stop.wait()
                 status = 0
         timeline.stop(_ending(status) if command else "it was stopped")
+    if not timeline._has_whole_file():
+        ending = f" The command exited with {status}." if command else ""
+        say(f"{timeline.path} could not be written.{ending}\n{timeline.summary()}")
+        return status or 1
     say(f"recorded {timeline.path}\n{timeline.summary()}")
     return status
 

@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._timeline.reading import SUFFIX, CutShort, Json
+from .._timeline.files import SUFFIX, CutShort, Member, timeline_files
+from .._timeline.reading import Json
 from .._timeline.reporting import Reader, describe_run
-from .._timeline.runs import Member, split_into_runs, timeline_files
+from .._timeline.runs import split_into_runs
 from .._timeline.trace import FIRST_PID, is_trace, trace_events, write_trace
 from ..errors import GpuProbeError
 from ._options import Commands, add_json_option
@@ -60,8 +61,9 @@ def run(options: argparse.Namespace) -> int:
     members = runs[number - 1]
     since = max(each.ended for each in members) - (options.last or math.inf)
     report = {"run": number, "runs": len(runs), **describe_run(reader, members, since)}
-    for problem in reader.problems:
-        say(str(problem))
+    report["problems"] = [*map(str, reader.problems)]
+    for problem in report["problems"]:
+        say(problem)
     if getattr(options, "json", False):
         print(json.dumps(report, indent=2))
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING
 
+from .. import _core
 from .._devices.cuda_view import Finder
 from .._devices.lookup import Devices, reusable
 from .._optional import require
@@ -32,8 +33,12 @@ class Collector:
         self._core = require("prometheus_client.core", "Exporting to Prometheus")
         self._devices, self._is_closed = reusable(devices), False
         self._monitor = Monitor(self._devices)
-        self._monitor.prepare(Finder(timeout))
-        self._run(self._monitor)
+        try:
+            self._monitor.prepare(Finder(timeout))
+            self._run(self._monitor)
+        except BaseException:
+            self.close()
+            raise
 
     def describe(self) -> list[Metric]:
         """Every family that a scrape can have, for a registry to check the names."""
@@ -59,6 +64,14 @@ class Collector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _close_anyway(self, error: BaseException) -> None:
+        self._is_closed = True
+        self._monitor.stop(wait=False)
+
+    if not TYPE_CHECKING:
+        close = _core.undone_on_error(close, _close_anyway)
+        __exit__ = _core.undone_on_error(__exit__, _close_anyway)
+
     def _scrape(self) -> Scrape:
         if self._is_closed:
             return {}
@@ -68,8 +81,8 @@ class Collector:
         return self._monitor.scrape()
 
     def _run(self, monitor: Monitor) -> None:
-        monitor.start()
         weakref.finalize(self, monitor.stop, wait=False)
+        monitor.start()
 
     def _family(self, series: Series) -> Metric:
         # prometheus_client's counters must end in _total, and dcgm-exporter's do not.

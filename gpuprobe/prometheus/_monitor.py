@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from .._devices.cuda_view import Finder
 from .._devices.deadline import Deadline
@@ -59,7 +60,8 @@ class Monitor:
         self._listed_at = -math.inf
         self._complaint = ""
         self._pid = os.getpid()
-        self._stopping, self._is_stopped = threading.Event(), False
+        self._stopping = threading.Lock()  # Not an Event, which Ctrl-C can leave locked.
+        self._stopping.acquire()
         self._thread = threading.Thread(target=self._run, name="gpuprobe-exporter", daemon=True)
 
     @property
@@ -70,10 +72,9 @@ class Monitor:
         """Before `start`, for a caller that can wait, so that the first scrape is whole."""
         try:
             self._keep_up(finder)
-        except BaseException as error:
-            if isinstance(error, _MISTAKES) or not isinstance(error, GpuProbeError):
-                self._take_down()
-                raise
+        except _MISTAKES:
+            raise
+        except GpuProbeError as error:
             self._complain(error)
 
     def start(self) -> None:
@@ -81,10 +82,11 @@ class Monitor:
 
     def stop(self, wait: bool = True) -> None:
         if not self.is_inherited:
-            was_stopped, self._is_stopped = self._is_stopped, True
-            if not was_stopped:  # From a signal handler, a second set() could wait for the first.
-                self._stopping.set()
-            if wait and self._thread.is_alive():
+            with suppress(RuntimeError):
+                self._stopping.release()
+            if not self._thread.is_alive():
+                self._take_down()
+            elif wait:
                 self._thread.join(_TIMEOUT)
 
     def scrape(self) -> Scrape:
@@ -136,7 +138,7 @@ class Monitor:
 
     def _run(self) -> None:
         try:
-            while not self._stopping.wait(_TICK if self._shown or self._complaint else 0):
+            while not self._stopping.acquire(timeout=_TICK if self._shown or self._complaint else 0):
                 try:
                     self._keep_up(Finder(_TIMEOUT))
                 except GpuProbeError as error:

@@ -24,7 +24,7 @@ def public_functions():
             for owner in getattr(found, "__mro__", ()):
                 if owner.__module__.startswith("gpuprobe"):
                     own = (each for name, each in vars(owner).items() if name[0] != "_")
-                    methods = (getattr(each, "__func__", each) for each in own)
+                    methods = (inspect.unwrap(getattr(each, "__func__", each)) for each in own)
                     yield from filter(inspect.isroutine, methods)
 
 

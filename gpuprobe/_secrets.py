@@ -1,0 +1,67 @@
+"""Taking credentials out of text that goes into a file."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import sys
+
+_HIDDEN = "***"
+_LONGEST = 4000  # Characters. Some of the patterns take more than linear time.
+_SHORTEST_SECRET = 6  # A shorter value would be found in innocent words too.
+
+_NAME = (
+    r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|cookie|signature|authorization"
+    r"|(?<![a-z])(?:auth|pat)|_pass|_pwd|(?:api|access|private|license|account|[_-])key)"
+)
+_VALUE = r"""(?:"[^"]*"|'[^']*'|\S+)"""
+_OF_URLS = (
+    r"(://)\S+(?=@)",  # To the last @, since a password can hold one.
+    r"""(?<![\w./-])([\w.%-]+:)[^\s/'"]+(?=@[\w.-]+)""",  # The same with no scheme.
+    r"""(/[^\s?#'"/]*[?#])[^\s'"=]*=[^\s'"]*""",  # A query, such as that of a signed link.
+)
+# As subprocess's errors quote one: its first word, and the rest.
+_COMMAND = (
+    r"""(?s)\bCommand '[\[(]?(?:\w+Path\()?["']?([^\s'",=]*)(=?)"""
+    r".*?(?=' (?:returned|timed|died) |$)"
+)
+_OF_MESSAGES = (
+    r"(?i)(\b(?:bearer|basic) )[\w.~+/=-]{8,}",
+    rf"""(?i)({_NAME}["']? ?[=:] ?b?){_VALUE}""",
+    rf"""(?i)(?<!\w)(--?[\w-]*{_NAME}["',]* ){_VALUE}""",
+    r"\b(hf_|sk-|gh[oprsu]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ)[\w.-]{12,}",
+    r"(?<![^\W_])()(?=(?:[a-zA-Z]*\d){3})(?=\d*[a-zA-Z])[a-zA-Z\d]{24,}",  # It looks random.
+)
+
+
+def without_url_secrets(text: str) -> str:
+    """For text that the user has chosen to record."""
+    return _hide(_OF_URLS, text) if "@" in text or "=" in text else text
+
+
+def without_secrets(text: str) -> str:
+    """For text that may quote anything, such as an exception's. A long one is cut."""
+    for value in sorted(_own_secrets(), key=len, reverse=True):
+        text = text.replace(value, _HIDDEN)
+    if len(text) > _LONGEST:  # With its last word, which the patterns could not tell in part.
+        text = text[:_LONGEST].rpartition(" ")[0]
+    text = re.sub(_COMMAND, rf"Command '\1\2 {_HIDDEN}", text)
+    return _hide(_OF_MESSAGES, without_url_secrets(text))
+
+
+def _hide(patterns: tuple[str, ...], text: str) -> str:
+    for pattern in patterns:
+        text = re.sub(pattern, rf"\1{_HIDDEN}", text)
+    return text
+
+
+def _own_secrets() -> set[str]:
+    """The values of this process's variables and options whose names say that they are secret."""
+    words = [part for word in sys.argv[1:] for part in word.split("=", 1)]
+    named = [*os.environ.items(), *itertools.pairwise(words)]
+    return {
+        value
+        for name, value in named
+        if len(value) >= _SHORTEST_SECRET and re.search(f"(?i){_NAME}$", name[-40:])
+    }
