@@ -26,7 +26,9 @@ class Candidates:
         known = places_of(machine)
         self.everywhere, self.is_partial = {*known.values()}, not machine.listing.is_final
         unnamable: list[Device] = []
-        for gpu in gpus:
+        entries = zip(machine.gpus, machine.listing.gpus, strict=True)
+        unsliced = [gpu for gpu, e in entries if e.mig_enabled and not (e.slices or e.status)]
+        for gpu in (gpu for gpu in gpus if gpu not in unsliced):
             if gpu.parent in gpus:
                 raise ValueError(f"{gpu} is part of {gpu.parent}. Give only one of the two.")
             place = known.get(known_uuid(gpu) or "")
@@ -41,6 +43,11 @@ class Candidates:
                 advice = (
                     f"A claim names a GPU by its UUID, and {unnamable[0]} has none of its own. To "
                     "wait for room without reserving it, use gpuprobe.wait_for_memory."
+                )
+            elif empty := [gpu for gpu in gpus if gpu in unsliced]:
+                advice = (
+                    f"CUDA will not start on {empty[0]}, which is in MIG mode and has no slices. "
+                    "Make some with `nvidia-smi mig`, or turn the mode off."
                 )
             raise ValueError(
                 f"A claim of {request} can never be met: there {are} {total} to choose from. "

@@ -31,6 +31,7 @@ def program_name(pid: int) -> str | None:
         if os.readlink("/proc/self") != str(os.getpid()):  # This /proc is another namespace's.
             return None
         with open(f"/proc/{pid}/comm", "rb") as file:
-            return file.read().decode(errors="replace").removesuffix("\n") or None
+            # A program that sets its title can leave the start of its arguments here.
+            return file.read().decode(errors="replace").removesuffix("\n").partition(" ")[0] or None
     except OSError:
         return None
