@@ -86,10 +86,7 @@ _MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
         "nvidia-smi shows the value, and upgrade the driver.",
     ),
     3: (NotSupportedError, "This device does not offer it. `gpuprobe metrics` lists what it does."),
-    NO_PERMISSION: (
-        AccessError,
-        "Check the permissions of /dev/nvidia*. On a GPU in MIG mode, ask one of its slices.",
-    ),
+    NO_PERMISSION: (AccessError, "Check the permissions of /dev/nvidia*."),
     6: (DeviceNotFoundError, "It is no longer here. Call gpuprobe.shutdown() and look again."),
     8: (GpuLostError, "Its power cables are not all attached. Shut down and check them."),
     9: (
@@ -124,6 +121,14 @@ _MEANINGS: dict[int, tuple[type[GpuProbeError], str]] = {
         "The driver finds no GPU. See `lspci`, or start the container with `--gpus all`.",
     ),
 }
+
+NEEDS_ROOT = "The driver tells that only to root: use `sudo`, or a privileged container."
+# Of what gpuprobe reads, nvml.h asks for root here, and for privileges on a GPU in MIG mode.
+_FOR_ROOT = ("read sram_threshold_exceeded",)
+_IN_MIG_MODE = (
+    "A GPU in MIG mode tells that only to root: ask one of its slices. On any other GPU, check the "
+    "permissions of /dev/nvidia*."
+)
 
 # Why the process lists do not tell what is this process's, by the core's status.
 _UNOWNED = {
@@ -171,6 +176,10 @@ def error_for_status(
     kind, advice = _MEANINGS.get(code, (GpuProbeError, "Run `gpuprobe doctor`, and see `dmesg`."))
     if code == 3 and getattr(subject, "parent", None):
         advice = "A MIG slice does not offer it. Try its `.parent`."
+    if code == NO_PERMISSION and action in _FOR_ROOT:
+        advice = NEEDS_ROOT
+    elif code == NO_PERMISSION and subject is not None and not getattr(subject, "parent", None):
+        advice = _IN_MIG_MODE
     if code == _UNKNOWN and subject is None:
         # This is all that NVML says when a container's access is taken away.
         kind, advice = AccessError, f"{_CONTAINER} {advice}"

@@ -8,8 +8,7 @@ from .. import _core, _faults
 from .._catalog import plan_for
 from .._devices.device import Device
 from .._faults import REFUSED, fault_of
-from .._health.results import FAILING
-from .._health.rules import FAILING_METRICS, judge
+from .._health.rules import FAILING_METRICS, bars_work, judge
 from .._sampling.steps import Steps
 from ..errors import SILENT
 
@@ -94,8 +93,8 @@ class ConditionReader:
                 raise _core.make_error(fault, "check the health", gpu)
             if fault_of(fault, gpu) >= _faults.SILENT:
                 found[gpu].fault = str(_core.make_error(fault, "check the health", gpu))
-            elif failing := [each.message for each in findings if each.severity == FAILING]:
-                found[gpu].fault = f"it is failing. {' '.join(failing)}"
+            elif reasons := [each.message for each in findings if bars_work(each)]:
+                found[gpu].fault = f"it is failing. {' '.join(reasons)}"
 
     def _asking(
         self, metrics: tuple[str, ...], subjects: dict[Device, Device]

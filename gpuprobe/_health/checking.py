@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from .._catalog import plan_for
 from .._core import check_seconds, make_error
 from .._devices.cuda_view import Finder
-from .._devices.deadline import Deadline
+from .._devices.deadline import ENDLESS, Deadline
 from .._devices.device import Device
 from .._devices.lookup import Devices, reusable
 from .._devices.selection import Selection, select, wholes_of
 from .._faults import HOSTS, fault_of
 from .._sampling.steps import Steps, finding, run
 from ..errors import GpuProbeError
+from .peers import links_in, read_peers
 from .results import FAILING, Finding, Health, HealthReport
 from .rules import HEALTH_METRICS
 from .verdict import assess
@@ -50,9 +51,9 @@ def checking_health(
         raise ValueError(f"`expect` is a number of GPUs, 1 or more, not {expect!r:.80}.")
     devices = reusable(devices)
     selection = yield from finding(lambda: _select(devices, finder))
-    check = Check(selection.devices)
-    yield check.readout, (reading or finder.deadline).left()
-    report = HealthReport(selection, check.collect())
+    check, deadline = Check(selection.devices), reading or finder.deadline
+    yield check.readout, deadline.left()
+    report = HealthReport(selection, check.collect(deadline.left()))
     if expect and (found := len(finder.inventory().gpus)) < expect:
         message = f"The driver lists {found} of the {expect} GPUs that are expected."
         action = "See `lspci` and `dmesg` for the others, and reboot."
@@ -79,11 +80,18 @@ class Check:
         self._devices, self._wholes = devices, wholes_of(devices)
         self.readout = plan_for(HEALTH_METRICS)[1].post(self._wholes)
 
-    def collect(self) -> list[Health]:
+    def collect(self, seconds: float = ENDLESS) -> list[Health]:
+        """Where a GPU lacks links, it waits a moment for its peers, and less as `seconds` end."""
         by_gpu = dict(zip(self._wholes, self.readout.answers(), strict=True))
         for gpu, answers in by_gpu.items():
             for status in {*answers.statuses}:
                 if fault_of(status, gpu) == HOSTS:
                     raise make_error(status, "check the health", gpu)
-        own = ((device, by_gpu[device.parent or device]) for device in self._devices)
-        return [assess(device, answers.values, answers.statuses) for device, answers in own]
+        links = {gpu: links_in(HEALTH_METRICS, a.values, a.statuses) for gpu, a in by_gpu.items()}
+        lacking = [gpu for gpu, each in links.items() if each and not each.is_complete]
+        peers = read_peers(lacking, links, seconds) if lacking else {}
+        wholes = ((device, device.parent or device) for device in self._devices)
+        return [
+            assess(device, by_gpu[gpu].values, by_gpu[gpu].statuses, peers.get(gpu))
+            for device, gpu in wholes
+        ]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from .._devices.device import Device, known_name, known_uuid
 from .._devices.selection import PerDevice
+from ..errors import NEEDS_ROOT
 
 OK, NOTE, WARNING, FAILING = "ok", "note", "warning", "failing"
 STATUSES = (OK, WARNING, FAILING)
@@ -64,10 +65,24 @@ class Health(SimpleNamespace):
         }
 
     def __str__(self) -> str:
-        lines = [f"{self.device}: {self.status}", *(f"  {each}" for each in self.findings)]
-        if self.unchecked and self.readings:
-            lines.append(f"  not checked: {', '.join(self.unchecked)}")
-        return "\n".join(lines)
+        return "\n".join([*_verdict_lines(self), *(f"  {n}" for n in _unchecked_lines([self]))])
+
+
+def _verdict_lines(health: Health) -> list[str]:
+    return [f"{health.device}: {health.status}", *(f"  {each}" for each in health.findings)]
+
+
+def _unchecked_lines(verdicts: Iterable[Health]) -> Iterator[str]:
+    """Each code once. A GPU that gave no reading has a finding which says so."""
+    read = {str(each.nvml_index): each for each in verdicts if each.readings}
+    by_gpus: dict[tuple[str, ...], list[str]] = {}
+    for code in dict.fromkeys(code for each in read.values() for code in each.unchecked):
+        gpus = tuple(index for index, each in read.items() if code in each.unchecked)
+        needs_root = NEEDS_ROOT in read[gpus[0]].unchecked[code]
+        by_gpus.setdefault(gpus, []).append(code + " (needs root)" * needs_root)
+    for gpus in sorted(by_gpus, key=len, reverse=True):
+        where = f" on NVML GPU {', '.join(gpus)}" * (len(gpus) < len(read))
+        yield f"not checked{where}: {', '.join(by_gpus[gpus])}"
 
 
 class HealthReport(PerDevice[Health]):
@@ -87,6 +102,7 @@ class HealthReport(PerDevice[Health]):
         return {"status": self.status, "findings": findings, "devices": devices}
 
     def __str__(self) -> str:
-        return "\n".join(map(str, (*self, *self.findings)))
+        verdicts = (line for each in self for line in _verdict_lines(each))
+        return "\n".join([*verdicts, *map(str, self.findings), *_unchecked_lines(self)])
 
     __repr__ = __str__

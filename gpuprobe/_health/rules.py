@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from operator import itemgetter
 
+from .advice import COOLING, FABRIC, LINKS, REPLACE, RESET, SENSOR
 from .results import FAILING, NOTE, WARNING, Finding
 
 Values = Mapping[str, float]
@@ -35,11 +36,6 @@ _NOT_STARTED, _IN_PROGRESS, _COMPLETED = 1, 2, 3  # The fabric's states.
 _UNHEALTHY, _LIMITED = 2, 3  # Its summaries.
 _MOST_RETIRED = 62  # A card has room to retire 64 pages.
 _HOTTEST = 125  # °C. Every card has shut down by then.
-_FABRIC = "See `systemctl status nvidia-fabricmanager` and its log."
-_REPLACE = "Take the GPU out of service, and ask its vendor about a replacement."
-_COOLING = "Check the fans, the airflow and the inlet temperature."
-_SENSOR = "Distrust that reading. Reload the driver or reboot, and report it if it stays."
-_RESET = "End its jobs, then reset it with `nvidia-smi -r` or reboot."
 
 
 class Rule:
@@ -132,84 +128,90 @@ RULES = (
         FAILING,
         lambda remap_failed: remap_failed,
         lambda v: "A faulty row of memory could not be replaced.",
-        _REPLACE,
+        REPLACE,
     ),
     Rule(
         "remap_pending",
         FAILING,
         lambda remap_pending: remap_pending,
         lambda v: "A faulty row of memory waits to be replaced.",
-        _RESET,
+        RESET,
     ),
     Rule(
         "retirement_pending",
         FAILING,
         lambda retirement_pending: retirement_pending,
         lambda v: "A faulty page of memory waits to be retired.",
-        _RESET,
+        RESET,
     ),
     Rule(
         "ecc_uncorrected",
         FAILING,
         lambda ecc_uncorrected: ecc_uncorrected,
-        lambda v: f"Uncorrected memory errors since the driver loaded: {v['ecc_uncorrected']:.0f}.",
-        f"Distrust its recent results. {_RESET}",
+        lambda v: (
+            f"Uncorrected memory errors since the driver loaded: {v['ecc_uncorrected']:.0f}. "
+            "Its recent results may be wrong."
+        ),
+        RESET,
     ),
     Rule(
         "retirement_exhausted",
         FAILING,
         lambda retired_pages: retired_pages > _MOST_RETIRED,
         lambda v: f"{v['retired_pages']:.0f} pages of memory are retired, which leaves no room.",
-        _REPLACE,
+        REPLACE,
     ),
     Rule(
         "sram_threshold_exceeded",
         FAILING,
         lambda sram_threshold_exceeded: sram_threshold_exceeded,
         lambda v: "Its SRAM has had more uncorrected errors than NVIDIA allows.",
-        _REPLACE,
+        REPLACE,
     ),
     Rule(
         "memory_unrepairable",
         FAILING,
         lambda memory_unrepairable: memory_unrepairable,
         lambda v: "Its memory has a fault that no spare can replace.",
-        _REPLACE,
+        REPLACE,
     ),
     Rule(
         "repair_pending",
         FAILING,
         lambda repair_pending: repair_pending,
         lambda v: "A faulty memory channel or TPC waits to be replaced.",
-        _RESET,
+        RESET,
     ),
     Rule(
         "fabric_not_started",
         FAILING,
         lambda fabric_state: fabric_state == _NOT_STARTED,
         lambda v: "It has not begun to join the NVSwitch fabric, so CUDA will not start on it.",
-        _FABRIC,
+        FABRIC,
     ),
     Rule(
         "fabric_failed",
         FAILING,
         lambda fabric_state, fabric_status: fabric_state == _COMPLETED and fabric_status,
-        lambda v: f"It could not join the NVSwitch fabric (NVML error {v['fabric_status']:.0f}).",
-        _FABRIC,
+        lambda v: (
+            f"It could not join the NVSwitch fabric (NVML error {v['fabric_status']:.0f}), so CUDA "
+            "will not start on it."
+        ),
+        FABRIC,
     ),
     Rule(
         "fabric_unhealthy",
         FAILING,
         _fabric_breaks,
         lambda v: f"The fabric has {_fabric_breaks(v['fabric_health'])}.",
-        _FABRIC,
+        FABRIC,
     ),
     Rule(
         "fabric_unfit",
         FAILING,
         lambda fabric_summary: fabric_summary == _UNHEALTHY,
         lambda v: "The driver calls the fabric unhealthy.",
-        _FABRIC,
+        FABRIC,
         unless=lambda v: bool(_fabric_breaks(v.get("fabric_health", 0))),
     ),
     Rule(
@@ -217,22 +219,24 @@ RULES = (
         WARNING,
         lambda fabric_summary: fabric_summary == _LIMITED,
         lambda v: "The driver says that the fabric has limited capacity.",
-        _FABRIC,
+        FABRIC,
         unless=lambda v: bool(_fabric_strains(v.get("fabric_health", 0))),
     ),
     Rule(
         "fabric_in_progress",
         WARNING,
         lambda fabric_state: fabric_state == _IN_PROGRESS,
-        lambda v: "It is still joining the NVSwitch fabric.",
-        f"Check again in a minute. If it stays so: {_FABRIC}",
+        lambda v: (
+            "It is still joining the NVSwitch fabric. CUDA will not start on it until it has."
+        ),
+        f"Check again in a minute. If it stays so: {FABRIC}",
     ),
     Rule(
         "fabric_degraded",
         WARNING,
         _fabric_strains,
         lambda v: f"The fabric has {_fabric_strains(v['fabric_health'])}.",
-        _FABRIC,
+        FABRIC,
     ),
     Rule(
         "nvlink_down",
@@ -240,7 +244,7 @@ RULES = (
         # Only a switch is wired to every link: a bridge may use some, and a card may have none.
         lambda nvlinks_down, nvlinks_to_switch: nvlinks_down and nvlinks_to_switch,
         lambda v: f"NVLinks to the NVSwitches that are down: {v['nvlinks_down']:.0f}.",
-        f"Its collectives are slower. See `nvidia-smi nvlink -s`. {_RESET}",
+        LINKS,
     ),
     Rule(
         "vgpu_unlicensed",
@@ -261,7 +265,7 @@ RULES = (
         WARNING,
         lambda power, power_limit: power > MOST_OVERSHOOT * power_limit,
         lambda v: f"{v['power']:.0f} W cannot be true under a limit of {v['power_limit']:.0f} W.",
-        _SENSOR,
+        SENSOR,
         unless=lambda v: not _is_power_impossible(v),  # The limit may have been lowered just now.
     ),
     Rule(
@@ -269,14 +273,14 @@ RULES = (
         WARNING,
         lambda sm_clock, sm_clock_max: sm_clock > MOST_OVERSHOOT * sm_clock_max > 0,
         lambda v: f"The clock cannot be true.{_clock(v)}",
-        _SENSOR,
+        SENSOR,
     ),
     Rule(
         "temperature_implausible",
         WARNING,
         lambda temperature: temperature > _HOTTEST,
         lambda v: f"{v['temperature']:.0f} °C cannot be true of a GPU that still runs.",
-        _SENSOR,
+        SENSOR,
     ),
     Rule(
         "memory_overheating",
@@ -288,7 +292,7 @@ RULES = (
             f"Its memory is at {v['memory_temperature']:.0f} °C, and made for "
             f"{v['memory_temperature_max']:.0f} °C."
         ),
-        _COOLING,
+        COOLING,
     ),
     Rule(
         "thermal_slowdown",
@@ -296,7 +300,7 @@ RULES = (
         lambda clock_reasons: int(clock_reasons) & HEAT,
         lambda v: _thermal_cause(v) + _clock(v),
         lambda v: (
-            "Check the power source, and the machine's power profile." if _is_cool(v) else _COOLING
+            "Check the power source, and the machine's power profile." if _is_cool(v) else COOLING
         ),
     ),
     Rule(
@@ -364,7 +368,7 @@ RULES = (
         NOTE,
         lambda ecc_corrected: ecc_corrected,
         lambda v: f"Corrected memory errors since the driver loaded: {v['ecc_corrected']:.0f}.",
-        "No data was lost. Watch whether the count rises quickly.",
+        "Watch whether the count rises quickly.",
     ),
     Rule(
         "rows_remapped",
@@ -374,7 +378,7 @@ RULES = (
             "Rows of memory that have been replaced by spares: "
             f"{v['remapped_corrected'] + v['remapped_uncorrected']:.0f}."
         ),
-        "Nothing needs doing.",
+        "Watch whether the count rises.",
     ),
     Rule(
         "memory_implausible",
@@ -399,7 +403,12 @@ def _needs(*severities: str) -> tuple[str, ...]:
 
 
 FAILING_METRICS = _needs(FAILING)
-HEALTH_METRICS = (*_needs(FAILING, WARNING, NOTE), "power_source", "fan_speed")
+HEALTH_METRICS = (*_needs(FAILING, WARNING, NOTE), "power_source", "fan_speed", "nvlinks_up")
+
+
+def bars_work(finding: Finding) -> bool:
+    """A GPU that is joining its fabric is only a warning, as each is for a while after a boot."""
+    return finding.severity == FAILING or finding.code == "fabric_in_progress"
 
 
 def judge(values: Values) -> list[Finding]:

@@ -8,16 +8,21 @@ from .. import _core
 from .._devices.device import Device
 from .._faults import FAILED, HOSTS, IMPOSSIBLE, LOST, SILENT, fault_of, is_lacking
 from ..errors import GpuProbeError
+from .advice import reconcile
+from .peers import PeerLinks, compare, links_in
 from .results import FAILING, NOTE, WARNING, Finding, Health, worst
 from .rules import FAILING_METRICS, HEALTH_METRICS, RULES, judge
 
 _XID = "Look for an Xid line in `dmesg`"
+_NO_PEER = "No link is up, and it could not be compared with another GPU of its model."
 _GRAVEST = (FAILING, WARNING, NOTE)
 _CHECKS_OF = {name: [rule.code for rule in RULES if name in rule.needs] for name in HEALTH_METRICS}
 
 
-def assess(device: Device, values: Sequence[float], statuses: Sequence[int]) -> Health:
-    """Both are by HEALTH_METRICS, and of the parent if the device is a MIG slice."""
+def assess(
+    device: Device, values: Sequence[float], statuses: Sequence[int], peers: PeerLinks | None
+) -> Health:
+    """The sequences are by HEALTH_METRICS. All is of the parent if the device is a MIG slice."""
     readings = dict(zip(HEALTH_METRICS, values, strict=True))
     failures = {name: s for name, s in zip(HEALTH_METRICS, statuses, strict=True) if s}
     unchecked: dict[str, str] = {}
@@ -27,7 +32,16 @@ def assess(device: Device, values: Sequence[float], statuses: Sequence[int]) -> 
         unchecked |= dict.fromkeys(_CHECKS_OF[name], _excuse(device, name, failure))
     if not readings or not all(map(is_lacking, failures.values())):
         faults = _of_failures(device.parent or device, failures, bool(readings))
-    findings = tuple(sorted(faults + judge(readings), key=lambda f: _GRAVEST.index(f.severity)))
+    found = faults + judge(readings)
+    links = links_in(HEALTH_METRICS, values, statuses)
+    if links and readings and not any(each.code == "nvlink_down" for each in found):
+        if not (peers or links.up):
+            unchecked.setdefault("nvlink_down", _NO_PEER)
+        elif peers and (missing := compare(links, peers)):
+            found += missing
+            unchecked.pop("nvlink_down", None)
+    reconcile(found)
+    findings = tuple(sorted(found, key=lambda f: _GRAVEST.index(f.severity)))
     status = worst(finding.severity for finding in findings)
     return Health(
         device=device,

@@ -10,6 +10,23 @@ from rich.table import Table
 
 from .._health.results import FAILING, WARNING
 
+# The word for each warning. Of several, the first here is shown.
+_WARNINGS = {
+    "joining": ("fabric_in_progress",),
+    "throttled": ("thermal_slowdown", "power_brake", "hardware_slowdown", "low_clock"),
+    "hot": ("memory_overheating",),
+    "degraded": ("nvlink_down", "fabric_degraded", "fabric_limited"),
+    "unlicensed": ("vgpu_unlicensed",),
+    "corrupt": ("inforom_corrupt",),
+    "unchecked": ("check_failed",),
+    "sensor": (
+        "sensor_failed",
+        "power_implausible",
+        "clock_implausible",
+        "temperature_implausible",
+    ),
+}
+
 
 def make_console() -> Console:
     """Names come from other people's processes, so nothing printed is read as markup."""
@@ -30,7 +47,9 @@ def make_table(*headings: str) -> Table:
 
 
 def health_mark(status: str, codes: Collection[str]) -> str:
-    """One word for a GPU that is failing or held back, from its findings' codes."""
+    """One word for a GPU that is not simply well, from its findings' codes."""
     if status == FAILING:
         return "FAILING"
-    return "throttled" if status == WARNING else "capped" if "power_capped" in codes else ""
+    if status == WARNING:
+        return next((word for word, its in _WARNINGS.items() if {*its} & {*codes}), WARNING)
+    return "capped" if "power_capped" in codes else ""

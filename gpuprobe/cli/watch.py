@@ -20,6 +20,7 @@ from .._catalog import CATALOG
 from .._devices.device import Device, known_name
 from .._devices.selection import select_unnumbered, wholes_of
 from .._faults import ABSENT, fault_of
+from .._health.peers import PeerLinks, read_peers
 from .._health.results import NOTE, Health
 from .._health.rules import HEALTH_METRICS
 from .._health.sampled import assess_sampled
@@ -100,10 +101,11 @@ def _frames(
             exact=exact_metrics(options),
             recorded=len(_METRICS),
         )
+        peers = read_peers(wholes_of(shown), {})
         lists = ListWatcher(shown, options.devices, max(options.interval, 1))
         with closing(lists), sampler.start(patience):
             lists.start()
-            view = _View(sampler, shown, metrics, driver, levels)
+            view = _View(sampler, shown, peers, metrics, driver, levels)
             for _ in ticks:
                 yield Group(view.refresh(console.width), *process_lines(lists.rows, console.width))
                 if lists.devices != shown:
@@ -126,12 +128,13 @@ class _View:
         self,
         sampler: BudgetedSampler,
         shown: dict[Device, int | None],
+        peers: dict[Device, PeerLinks],
         metrics: tuple[str, ...],
         driver: str,
         levels: str,
     ) -> None:
         self._sampler, self._shown, self._metrics, self._levels = sampler, shown, metrics, levels
-        self._title = plain(f"Driver {driver}")
+        self._title, self._peers = plain(f"Driver {driver}"), peers
         self._peaks: deque[dict[str, list[float]]] = deque(maxlen=_LONGEST_BAR)
 
     def refresh(self, width: int) -> Group:
@@ -142,9 +145,12 @@ class _View:
         self._last = {gpu: sampler.last_readings(gpu) for gpu in sampler.devices}
 
         names = [short_name(known_name(gpu)) for gpu in self._shown]
-        report = [assess_sampled(gpu, self._last[gpu.parent or gpu]) for gpu in self._shown]
+        report = [
+            assess_sampled(gpu, self._last[gpu.parent or gpu], self._peers.get(gpu))
+            for gpu in self._shown
+        ]
         marks = [health_mark(h.status, [each.code for each in h.findings]) for h in report]
-        width -= 17 if any(marks) else 6  # For the columns NVML and State.
+        width -= 18 if any(marks) else 6  # For the columns NVML and State.
         is_wide = width >= 76 + max(map(len, names))
         length = min(_LONGEST_BAR, max(1, (width - 50 - is_wide * (2 + max(map(len, names)))) // 2))
         table = make_table(

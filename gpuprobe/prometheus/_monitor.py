@@ -168,6 +168,7 @@ class Monitor:
             raise DeviceNotFoundError("There is no GPU to export. Run `gpuprobe doctor`.")
         old = self._shown[1] if self._shown else None
         if old and old.devices == {target.device for target in targets}:
+            old.compare_links()
             with self._lock:
                 self._shown = targets, old
         else:

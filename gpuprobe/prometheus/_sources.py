@@ -17,6 +17,7 @@ from .._devices.device import Device
 from .._devices.selection import select_unnumbered
 from .._faults import HOSTS, LOST, fault_of
 from .._health.events import Event, Events
+from .._health.peers import PeerLinks, read_peers
 from .._health.results import Health
 from .._health.rules import HEALTH_METRICS
 from .._health.sampled import assess_sampled
@@ -50,6 +51,8 @@ class Sources:
     def __init__(self, targets: Sequence[Target], deadline: Deadline) -> None:
         self.devices = {target.device for target in targets}
         self._gpus = select_unnumbered(target.gpu for target in targets)
+        self._peers: dict[Device, PeerLinks] = {}
+        self.compare_links()
         metrics = [*dict.fromkeys(["memory_used", *READINGS, *HEALTH_METRICS])]
         intervals = {n: _COSTLY_INTERVAL if CATALOG[n].is_slow else _INTERVAL for n in metrics}
         self._sampler = BudgetedSampler(
@@ -70,6 +73,10 @@ class Sources:
     def close(self) -> None:
         self._running.close()
 
+    def compare_links(self) -> None:
+        """It waits for the driver, so it is not for a scrape. A silent peer's last word stands."""
+        self._peers = self._peers | read_peers(self._gpus.devices, {})
+
     def statuses(self) -> dict[Device, Status]:
         return {gpu: self._status(gpu) for gpu in self._sampler.devices}
 
@@ -81,7 +88,10 @@ class Sources:
         return dict(zip(self._sampler.devices, peaks.tolist(), strict=True))
 
     def health(self, statuses: dict[Device, Status]) -> dict[Device, Health]:
-        return {gpu: assess_sampled(gpu, statuses[gpu].readings) for gpu in self._gpus.devices}
+        return {
+            gpu: assess_sampled(gpu, statuses[gpu].readings, self._peers.get(gpu))
+            for gpu in self._gpus.devices
+        }
 
     def new_xids(self) -> list[Event]:
         """Those since the call before."""

@@ -1,14 +1,16 @@
 """GPUs that could pass for free."""
 
 import pytest
-from claiming import attempt, folder, in_thread, start  # noqa: F401
+from claiming import HOLD, attempt, claims_on, folder, in_thread, start  # noqa: F401
 from support import cli, wait_until
 
 import gpuprobe
+from gpuprobe import sim
 from gpuprobe._claims import reach
 from gpuprobe._claims.ledger import Ledger
 from gpuprobe._claims.places import places_of
 from gpuprobe._devices.inventory import inventory
+from gpuprobe.cli import main
 
 
 @pytest.mark.gpu_sim("single")
@@ -41,6 +43,42 @@ def test_an_exclusive_gpu_is_booked_by_one_process_only(gpu_sim, start):  # noqa
 def test_a_prohibited_gpu_is_never_claimed(gpu_sim):
     gpu_sim.gpus[0].compute_mode = 2
     assert "prohibited" in attempt()
+
+
+@pytest.mark.gpu_sim(sim.Node(["H100"] * 2))
+@pytest.mark.parametrize(
+    "state", [{"fabric_state": 1}, {"fabric_state": 2}, {"fabric_status": 23}], ids=str
+)
+def test_a_gpu_on_which_cuda_will_not_start_is_passed_over(gpu_sim, capsys, state):
+    card = gpu_sim.gpus[0]
+    for name, value in state.items():
+        sound = getattr(card, name)
+        setattr(card, name, value)
+    assert attempt() == attempt(free="1%", share=True) == [1]
+    assert main(["run", "-d", "0", "--timeout", "0", "--", "true"]) == 124
+    assert "CUDA will not start" in capsys.readouterr().err
+    assert "CUDA will not start" in gpuprobe.health()[0].findings[0].message
+    setattr(card, name, sound)
+    assert attempt(2) == [0, 1]
+
+
+@pytest.mark.gpu_sim(sim.Node([sim.GpuSpec("A100", slices=[]), "A100"]))
+def test_a_gpu_in_mig_mode_with_no_slices_is_passed_over(gpu_sim):
+    empty, whole = gpuprobe.physical_devices()
+    with gpuprobe.claim(devices=[empty, whole], timeout=0) as gpus:
+        assert gpus == [whole]
+    with pytest.raises(ValueError, match="MIG mode and has no slices"):
+        attempt(devices=empty)
+
+
+@pytest.mark.gpu_sim("single")
+def test_a_refusal_names_programs_and_not_their_arguments(gpu_sim, start):  # noqa: F811
+    title = "open('/proc/self/comm', 'w').write('serve -k SECRET')"
+    holder = start(f"    {title}" + HOLD.format("free='1%', share=True"))
+    assert holder.stdout.readline()
+    gpu_sim.gpus[0].add_process(holder.pid, "1GiB", "/usr/bin/python --api-key SECRET")
+    texts = attempt(), attempt(free="99%", share=True), str(claims_on())
+    assert [("serve" in text, "SECRET" in text) for text in texts] == [(True, False)] * 3
 
 
 @pytest.mark.gpu_sim("single")

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import pytest
 from support import ROOT, wait_until
@@ -11,6 +12,7 @@ from gpuprobe import health, sim
 from gpuprobe._health.rules import HEALTH_METRICS, RULES
 from gpuprobe._health.sampled import assess_sampled
 from gpuprobe._sampling.sampler import BudgetedSampler
+from gpuprobe.cli._tables import health_mark
 
 BUSY = {"gpu_util": 100, "clock_reasons": 0, "sm_clock": 1410}
 # By code: the status, the readings that bring it about, and words of its message.
@@ -120,6 +122,16 @@ def test_no_false_alarm(gpu_sim):
         assert health(devices).status == "ok"
 
 
+SHARED = ROOT.parent / "shared/machines"
+
+
+@pytest.mark.parametrize(
+    "gpu_sim", sorted([*SHARED.glob("*.xml"), *SHARED.glob("smi/*/q.txt")]), indirect=True
+)
+def test_no_alarm_on_a_real_machine(gpu_sim):
+    assert health(gpuprobe.physical_devices()).status == "ok"
+
+
 @pytest.mark.gpu_sim(sim.Node("GTX 1080 Ti"))
 def test_it_says_what_it_could_not_check(gpu_sim):
     gpu_sim.fail("nvmlDeviceGetMaxClockInfo", "NO_PERMISSION")
@@ -128,6 +140,58 @@ def test_it_says_what_it_could_not_check(gpu_sim):
     assert "Insufficient Permissions" in verdict.unchecked["low_clock"]
     assert "thermal_slowdown" not in verdict.unchecked
     assert "not checked: " in str(verdict)
+
+
+@pytest.mark.gpu_sim(sim.Node(["T4", "T4", "A100", "A100"]))
+def test_what_was_not_checked_is_said_once(gpu_sim):
+    report = health(gpuprobe.physical_devices())
+    text = str(report)
+    for code in {code for each in report for code in each.unchecked}:
+        assert len(re.findall(rf"\b{code}\b", text)) == 1
+    lines = [line.partition(":")[0] for line in text.splitlines()[4:]]
+    assert lines == ["not checked", "not checked on NVML GPU 0, 1", "not checked on NVML GPU 2, 3"]
+
+
+@pytest.mark.gpu_sim("single")
+def test_a_check_that_needs_root_says_so(gpu_sim):
+    gpu_sim.fail("nvmlDeviceGetSramEccErrorStatus", "NO_PERMISSION")
+    with pytest.raises(gpuprobe.AccessError) as caught:
+        gpuprobe.device(0).read("sram_threshold_exceeded")
+    report = health()
+    for text in str(caught.value), report[0].unchecked["sram_threshold_exceeded"]:
+        assert ("root" in text, "/dev/nvidia" in text) == (True, False)
+    assert (report.status, "sram_threshold_exceeded (needs root)" in str(report)) == ("ok", True)
+
+
+@pytest.mark.gpu_sim("single")
+@pytest.mark.parametrize(
+    ("stronger", "weaker"),
+    [
+        ("remap_pending", "rows_remapped"),
+        ("ecc_uncorrected", "ecc_corrected"),
+        ("remap_failed", "remap_pending"),
+        ("memory_unrepairable", "recovery_action"),
+        ("recovery_action", "ecc_uncorrected"),
+        ("power_brake", "power_limit_lowered"),
+        ("power_brake", "low_clock"),
+    ],
+)
+def test_advice_does_not_disagree(gpu_sim, stronger, weaker):
+    card, actions = gpu_sim.gpus[0], []
+    for code in weaker, stronger:
+        for name, value in FINDINGS[code][1].items():
+            setattr(card, name, value)
+        actions.append({each.code: each.action for each in health()[0].findings})
+    alone, together = actions
+    assert together[weaker] == together[stronger] != alone[weaker]
+
+
+def test_each_warning_has_its_word_in_the_table():
+    warnings = [rule.code for rule in RULES if rule.severity == "warning"]
+    words = {c: health_mark("warning", [c]) for c in [*warnings, "sensor_failed", "check_failed"]}
+    assert "warning" not in words.values()
+    throttled = [code for code, word in words.items() if word == "throttled"]
+    assert throttled == ["thermal_slowdown", "power_brake", "hardware_slowdown", "low_clock"]
 
 
 @pytest.mark.parametrize("is_listed", [False, True])

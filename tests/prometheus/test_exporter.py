@@ -476,3 +476,11 @@ def test_a_real_prometheus_scrapes_and_queries_both(gpu_sim, tmp_path):
         hung.hang()
         exporter.send_signal(signal.SIGTERM)
         assert (exporter.wait(60), "Traceback" in exporter.stderr.read()) == (0, False)
+
+
+def test_a_gpu_that_is_exported_alone_is_compared_with_its_peers(gpu_sim):
+    with Collector(devices=1) as collector:
+        eventually(lambda: by(collector, HEALTH), {"1": 0})
+        gpu_sim.gpus[0].hang()
+        gpu_sim.gpus[1].nvlinks_up = 0
+        eventually(lambda: by(collector, "gpuprobe_health_finding", "code"), {"nvlink_down": 1})
