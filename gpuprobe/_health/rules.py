@@ -183,6 +183,15 @@ RULES = (
         RESET,
     ),
     Rule(
+        "confidential_not_ready",
+        FAILING,
+        lambda confidential_not_ready: confidential_not_ready,
+        lambda v: (
+            "Confidential computing is on and its GPUs are not ready, so CUDA will not start."
+        ),
+        "Attest the GPUs, and then set them ready with `nvidia-smi conf-compute -srs 1`.",
+    ),
+    Rule(
         "fabric_not_started",
         FAILING,
         lambda fabric_state: fabric_state == _NOT_STARTED,

@@ -26,13 +26,14 @@ def assess(
     readings = dict(zip(HEALTH_METRICS, values, strict=True))
     failures = {name: s for name, s in zip(HEALTH_METRICS, statuses, strict=True) if s}
     unchecked: dict[str, str] = {}
-    faults = []
     for name, failure in failures.items():
         del readings[name]
         unchecked |= dict.fromkeys(_CHECKS_OF[name], _excuse(device, name, failure))
+    found = judge(readings)
+    if readings.keys() == {"confidential_not_ready"}:  # The machine's: the GPU itself gave none.
+        readings = {}
     if not readings or not all(map(is_lacking, failures.values())):
-        faults = _of_failures(device.parent or device, failures, bool(readings))
-    found = faults + judge(readings)
+        found = _of_failures(device.parent or device, failures, bool(readings)) + found
     links = links_in(HEALTH_METRICS, values, statuses)
     if links and readings and not any(each.code == "nvlink_down" for each in found):
         if not (peers or links.up):

@@ -62,6 +62,16 @@ def test_a_gpu_on_which_cuda_will_not_start_is_passed_over(gpu_sim, capsys, stat
     assert attempt(2) == [0, 1]
 
 
+@pytest.mark.gpu_sim("single")
+@pytest.mark.parametrize("mode", ["on", "devtools", "protected_pcie", "encrypted_nvlink"])
+def test_a_confidential_machine_is_claimed_once_it_is_ready(gpu_sim, mode):
+    gpu_sim.confidential_mode = mode
+    gpu_sim.gpus[0].confidential_not_ready = 1
+    assert (gpuprobe.health().status, "are not ready" in attempt()) == ("failing", True)
+    gpu_sim.gpus[0].confidential_not_ready = 0
+    assert (gpuprobe.health().status, attempt()) == ("ok", [0])
+
+
 @pytest.mark.gpu_sim(sim.Node([sim.GpuSpec("A100", slices=[]), "A100"]))
 def test_a_gpu_in_mig_mode_with_no_slices_is_passed_over(gpu_sim):
     empty, whole = gpuprobe.physical_devices()

@@ -26,6 +26,7 @@ FINDINGS = {
     "sram_threshold_exceeded": ("failing", {"sram_threshold_exceeded": 1}, "SRAM"),
     "memory_unrepairable": ("failing", {"memory_unrepairable": 1}, "no spare"),
     "repair_pending": ("failing", {"repair_pending": 2}, "waits to be replaced"),
+    "confidential_not_ready": ("failing", {"confidential_not_ready": 1}, "CUDA will not start"),
     "fabric_not_started": ("failing", {"fabric_state": 1}, "has not begun"),
     "fabric_failed": ("failing", {"fabric_status": 23}, "NVML error 23"),
     "fabric_unhealthy": ("failing", {"fabric_health": 0x49A}, "route, a wrong configuration"),
@@ -84,7 +85,8 @@ def test_rule(gpu_sim, code):
     assert finding.severity == status.replace("ok", "note")
     assert words in finding.message
     assert finding.action
-    assert [each.status for each in health()] == ["ok"] * 5 + [status] + ["ok"] * 2
+    others = status if code == "confidential_not_ready" else "ok"  # That is the machine's state.
+    assert [each.status for each in health()] == [others] * 5 + [status] + [others] * 2
 
 
 @pytest.mark.parametrize(
