@@ -13,9 +13,11 @@ from gpuprobe.cli._timeline_lines import read_timeline
 def write(folder, events, rank=None, uuid="GPU-a", started=1000.0):
     """`events` are a time in seconds with a power, or with "fails" or "ends"."""
     gpu = {"uuid": uuid, "name": "NVIDIA L4", "label": "cuda:0", "tag": "gpu3", "whole": 0}
+    gpu |= {"cuda_ordinal": 0, "nvml_index": 3}
     header = {"version": 1, "host": "a", "pid": 7, "rank": rank, "world_size": 2, "job": ""}
     series = [{"name": "power", "kind": "gauge", "unit": "W", "needs": 1}, {"name": "idle"}]
     header |= {"devices": [gpu], "series": series, "started": started}
+    header |= {"program": "train.py", "own_device": 0, "metrics": []}
     forms = {
         "fails": ("i", {"name": "GPU fails", "args": {"device": 0, "status": 15}}),
         "ends": ("X", {"tid": 1, "dur": 0, "name": "step"}),
