@@ -72,6 +72,13 @@ class Placement:
         near = [node for node, its_cpus in cpus_by_node.items() if its_cpus & cpus]
         return near[0] if len(near) == 1 else None
 
+    def host_nodes(self, gpu: Device, cpus_by_node: dict[int, frozenset[int]]) -> tuple[int, ...]:
+        """All that are near it. Beside its own node, those without CPUs are for its MIG slices."""
+        nodes, cpus = self.numa_nodes(gpu), self.cpus(gpu) or frozenset()
+        if (own := self.own_numa_node(gpu)) is not None:
+            nodes = tuple(x for x in nodes if x != own and cpus_by_node.get(x) != frozenset())
+        return nodes or tuple(sorted(x for x, its in cpus_by_node.items() if its & cpus))
+
     def fabric(self, gpu: Device) -> Fabric | None:
         clique, *cluster = self.facts[_about(gpu, "fabric")].value or (0,)
         # A single host's NVSwitches complete a fabric too, and give every host the same zeros.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -70,12 +70,12 @@ def _pci_device(bus_id: str) -> Path:
     return _root() / "bus/pci/devices" / name_in_sysfs(bus_id)
 
 
-def nearest_card(bus_id: str, numa_node: int | None, cards: list[NetworkCard]) -> str | None:
-    """The one that shares the most PCIe bridges with a GPU, or else its NUMA node."""
+def nearest_card(bus_id: str, nodes: Sequence[int], cards: list[NetworkCard]) -> str | None:
+    """The one that shares the most PCIe bridges with a GPU, or else one of its NUMA nodes."""
     bridges = _bridges_above(_pci_device(bus_id))
 
     def nearness(card: NetworkCard) -> tuple[int, bool]:
-        return len(bridges & card.bridges), card.numa_node == str(numa_node)
+        return len(bridges & card.bridges), card.numa_node in [*map(str, nodes)]
 
     best = max(cards, key=nearness, default=None)
     return best.name if best and any(nearness(best)) else None

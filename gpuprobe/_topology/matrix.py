@@ -53,6 +53,7 @@ class Topology:
     Attributes:
         cpus: By device, the CPUs that are near it, or None.
         numa_nodes: By device, the nearest NUMA node that has CPUs, or None.
+        near_numa_nodes: By device, all of the host's NUMA nodes that are near it.
         nics: By device, the name of the nearest network card, or None.
         fabrics: By device, its NVLink domain, or None.
         errors: By device, None, or why it is lost or hung.
@@ -63,20 +64,28 @@ class Topology:
         self._selection = selection
         self._links = [[survey.between(one, other) for other in gpus] for one in gpus]
         cpus_by_node, cards = sysfs.cpus_by_node(), sysfs.network_cards()
-        nodes = [placement.numa_node(gpu, cpus_by_node) for gpu in gpus]
+        nodes = [placement.host_nodes(gpu, cpus_by_node) for gpu in gpus]
         nics = (
-            sysfs.nearest_card(bus_id, node, cards) if (bus_id := placement.bus_id(gpu)) else None
-            for gpu, node in zip(gpus, nodes, strict=True)
+            sysfs.nearest_card(bus_id, near, cards) if (bus_id := placement.bus_id(gpu)) else None
+            for gpu, near in zip(gpus, nodes, strict=True)
         )
         self.cpus: PerDevice[frozenset[int] | None] = PerDevice(
             selection, map(placement.cpus, gpus)
         )
-        self.numa_nodes: PerDevice[int | None] = PerDevice(selection, nodes)
+        self.numa_nodes: PerDevice[int | None] = PerDevice(
+            selection, (placement.numa_node(gpu, cpus_by_node) for gpu in gpus)
+        )
+        self.near_numa_nodes: PerDevice[tuple[int, ...]] = PerDevice(selection, nodes)
         self.nics: PerDevice[str | None] = PerDevice(selection, nics)
         self.fabrics: PerDevice[Fabric | None] = PerDevice(selection, map(placement.fabric, gpus))
         self.errors: PerDevice[GpuProbeError | None] = PerDevice(
             selection, (survey.errors.get(gpu.parent or gpu) for gpu in gpus)
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older pickle has only the nearest node."""
+        nearest = (() if node is None else (node,) for node in state["numa_nodes"])
+        vars(self).update({"near_numa_nodes": PerDevice(state["_selection"], nearest), **state})
 
     @property
     def devices(self) -> tuple[Device, ...]:
@@ -120,13 +129,15 @@ class Topology:
                 "uuid": known_uuid(gpu),
                 "cpus": cpus and sorted(cpus),
                 "numa_node": node,
+                "near_numa_nodes": [*nodes],
                 "nic": nic,
                 "fabric": fabric and asdict(fabric),
                 "error": error and str(error),
             }
-            for gpu, ordinal, index, cpus, node, nic, fabric, error in zip(
+            for gpu, ordinal, index, cpus, node, nodes, nic, fabric, error in zip(
                 *(self.devices, selection.ordinals, selection.indices),
-                *(self.cpus, self.numa_nodes, self.nics, self.fabrics, self.errors),
+                *(self.cpus, self.numa_nodes, self.near_numa_nodes),
+                *(self.nics, self.fabrics, self.errors),
                 strict=True,
             )
         ]
@@ -139,11 +150,11 @@ class Topology:
     def __str__(self) -> str:
         labels = self._labels()
         rows = [["", *labels, "CPUs", "NUMA", "NIC"]]
-        for label, links, cpus, node, nic in zip(
-            labels, self._links, self.cpus, self.numa_nodes, self.nics, strict=True
+        for label, links, cpus, nodes, nic in zip(
+            labels, self._links, self.cpus, self.near_numa_nodes, self.nics, strict=True
         ):
-            near = sysfs.format_cpus(cpus) if cpus else None, node, nic
-            rows.append([label, *map(str, links), *("-" if x is None else str(x) for x in near)])
+            near = sysfs.format_cpus(cpus or ()), sysfs.format_cpus(nodes), nic
+            rows.append([label, *map(str, links), *(each or "-" for each in near)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         errors = (str(link.error) for row in self._links for link in row if link.error)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shutil
 
@@ -101,7 +102,9 @@ def test_topology_matches_nvidia_smi_topo(gpus):
         ours = {f"GPU{other.nvml_index}": str(topology.link(gpu, other)) for other in gpus}
         assert ours == {name: row[name] for name in ours}
         if row["CPU Affinity"][:1].isdigit():
-            assert format_cpus(gpu.cpus) == row["CPU Affinity"]
+            # nvidia-smi names only those in the cpuset.
+            in_cpuset = gpu.cpus & os.sched_getaffinity(0)
+            assert row["CPU Affinity"] in (format_cpus(gpu.cpus), format_cpus(in_cpuset))
         if row.get("NUMA Affinity", "").isdigit():
             assert gpu.numa_node == int(row["NUMA Affinity"])
 

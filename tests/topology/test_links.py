@@ -158,6 +158,34 @@ def test_on_grace_the_node_is_the_one_with_cpus(gpu_sim):
     assert len({gpu.fabric for gpu in gpuprobe.devices()} - {None}) == 1
 
 
+@pytest.mark.parametrize(
+    ("wiring", "nodes", "cell"),
+    [
+        (sim.Wiring(cpus=range(8), numa_nodes=[0, 1]), [0, 1], "0-1"),
+        (sim.Wiring(cpus=range(8)), [0, 3], "0,3"),  # The driver names none.
+        (sim.Wiring(cpus=range(4), numa_nodes=[0, 1, 2], own_numa_node=1), [0], "0"),
+    ],
+)
+def test_every_near_node_of_the_host_is_shown(tmp_path, monkeypatch, wiring, nodes, cell):
+    for node, cpus in enumerate(["0-3", "", "", "4-7"]):
+        (folder := tmp_path / f"devices/system/node/node{node}").mkdir(parents=True)
+        (folder / "cpulist").write_text(cpus)
+    (tmp_path / "class/net/eth0/device").mkdir(parents=True)
+    (tmp_path / "class/net/eth0/device/numa_node").write_text(str(nodes[-1]))
+    with sim.Simulation(sim.Node(["H100"], wiring=[wiring])), monkeypatch.context() as patch:
+        patch.setenv("GPUPROBE_SYSFS", str(tmp_path))
+        found = topology()
+    assert found.to_dict()["devices"][0]["near_numa_nodes"] == nodes
+    assert str(found).split()[-2:] == [cell, "eth0"]
+
+
+@pytest.mark.gpu_sim("pairs")
+def test_a_pickle_that_has_only_the_nearest_nodes(gpu_sim):
+    older = topology()
+    del older.near_numa_nodes
+    assert str(pickle.loads(pickle.dumps(older))) == str(topology())
+
+
 def test_a_node_without_cpus_is_passed_over_even_if_it_is_first():
     wiring = sim.Wiring(cpus=[4], numa_nodes=[5, 0, 1], own_numa_node=0)
     with two(wiring, sim.Wiring()):

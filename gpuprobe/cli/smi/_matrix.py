@@ -34,8 +34,8 @@ def matrix(gpus: Gpus) -> Output:
         problems += [link.error for link in links if link.error]
         cells = [{"X": " X ", "?": "N/A"}.get(str(link), str(link)) for link in links]
         cpus = placement.cpus_in_cpuset(gpu) or placement.cpus(gpu)
-        node = format_cpus(placement.numa_nodes(gpu)) or placement.numa_node(gpu, nodes)
-        near = cpus and format_cpus(cpus), node, ""
+        its_nodes = placement.numa_nodes(gpu) or placement.host_nodes(gpu, nodes)
+        near = cpus and format_cpus(cpus), format_cpus(its_nodes) or None, ""
         places = (*near, placement.own_numa_node(gpu))
         lines.append("\t".join([label, *cells, *("N/A" if x is None else str(x) for x in places)]))
     return [*lines, *_LEGEND.split("\n")], problems
