@@ -8,6 +8,7 @@ from .. import _core, _faults
 from .._catalog import plan_for
 from .._devices.device import Device
 from .._faults import REFUSED, fault_of
+from .._health.results import FAILING
 from .._health.rules import FAILING_METRICS, bars_work, judge
 from .._sampling.steps import Steps
 from ..errors import SILENT
@@ -93,8 +94,9 @@ class ConditionReader:
                 raise _core.make_error(fault, "check the health", gpu)
             if fault_of(fault, gpu) >= _faults.SILENT:
                 found[gpu].fault = str(_core.make_error(fault, "check the health", gpu))
-            elif reasons := [each.message for each in findings if bars_work(each)]:
-                found[gpu].fault = f"it is failing. {' '.join(reasons)}"
+            elif bars := [each for each in findings if bars_work(each)]:
+                state = FAILING if bars[0].severity == FAILING else "not ready"
+                found[gpu].fault = f"it is {state}. {' '.join(each.message for each in bars)}"
 
     def _asking(
         self, metrics: tuple[str, ...], subjects: dict[Device, Device]

@@ -20,12 +20,14 @@ _WORN_OUT = (
     "memory_unrepairable",
 )
 _TO_RESET = ("remap_pending", "retirement_pending", "repair_pending", "ecc_uncorrected")
+_NOT_JOINED = ("fabric_not_started", "fabric_failed", "fabric_in_progress")
 _HELD_DOWN = ("thermal_slowdown", "power_brake", "hardware_slowdown")
 
 # By code: the findings whose advice takes the place of its own, the strongest first.
 _OVERRULED_BY = {
     "recovery_action": _WORN_OUT,
-    **dict.fromkeys((*_TO_RESET, "nvlink_down"), (*_WORN_OUT, "recovery_action")),
+    **dict.fromkeys(_TO_RESET, (*_WORN_OUT, "recovery_action")),
+    "nvlink_down": (*_WORN_OUT, "recovery_action", *_NOT_JOINED),  # No reset starts a fabric.
     **dict.fromkeys(
         ("rows_remapped", "ecc_corrected"), (*_WORN_OUT, "recovery_action", *_TO_RESET)
     ),

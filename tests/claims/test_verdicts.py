@@ -56,7 +56,9 @@ def test_a_gpu_on_which_cuda_will_not_start_is_passed_over(gpu_sim, capsys, stat
         setattr(card, name, value)
     assert attempt() == attempt(free="1%", share=True) == [1]
     assert main(["run", "-d", "0", "--timeout", "0", "--", "true"]) == 124
-    assert "CUDA will not start" in capsys.readouterr().err
+    refusal, status = capsys.readouterr().err, gpuprobe.health().status
+    assert "CUDA will not start" in refusal
+    assert ("it is failing" in refusal) == (status == "failing")
     assert "CUDA will not start" in gpuprobe.health()[0].findings[0].message
     setattr(card, name, sound)
     assert attempt(2) == [0, 1]

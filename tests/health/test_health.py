@@ -176,6 +176,7 @@ def test_a_check_that_needs_root_says_so(gpu_sim):
         ("recovery_action", "ecc_uncorrected"),
         ("power_brake", "power_limit_lowered"),
         ("power_brake", "low_clock"),
+        ("fabric_in_progress", "nvlink_down"),
     ],
 )
 def test_advice_does_not_disagree(gpu_sim, stronger, weaker):
