@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from .._quantities import format_seconds
 from ..visible import shorten
 from ._numbers import NumberFormat, decimal_mark, read_numbers
 from ._recording import TIME
@@ -45,6 +46,8 @@ class Log:
         self._traces, self._counts = Traces(self._path, "GPU "), Counter[str]()
         self._form: NumberFormat | None = None
         self._short_lines, self._first_short_line = 0, ""
+        self._last_times: dict[str, float] = {}
+        self._steps_back: list[tuple[int, float]] = []  # Lines, and seconds.
 
     def read(self, devices: Chosen) -> Series:
         named = {*self._places.values()}
@@ -59,6 +62,12 @@ class Log:
         if self._short_lines:
             more = f", with {self._short_lines - 1} more like it" * (self._short_lines > 1)
             say(f"{self._first_short_line} is no whole row, and is left out{more}.")
+        for line, seconds in sorted(self._steps_back)[:1]:
+            say(
+                f"line {line} of {self._path} goes back by {format_seconds(seconds)}, and the rows "
+                "are drawn in order of time. If the clock was set back there, or another host's "
+                "log begins, split the file."
+            )
         columns = [TIME, *(column.key for column in self._readings.values())]
         series = self._traces.series(columns, devices, from_zero=True)
         if not is_timed:
@@ -119,11 +128,19 @@ class Log:
                 place, name = f"every row {name}".strip(), ""
             if TIME in rows:
                 times = rows[TIME].to_numpy()[own]
+                self._note_step_back(place, times, rows.index[own])
             else:
                 times = self._counts[place] + np.arange(len(own))
                 self._counts[place] += len(own)
             samples = np.column_stack([times, numbers[own]])
             self._traces.add(place, uuid, name, samples, rows.index[own])
+
+    def _note_step_back(self, place: str, times: Samples, lines: Sequence[int]) -> None:
+        """Timestamps are in local time. Where many go back, a spreadsheet has sorted the rows."""
+        steps = np.diff(times, prepend=self._last_times.get(place, times[0]))
+        self._last_times[place] = times[-1]
+        if 0 < 2 * len(back := np.flatnonzero(steps < 0)) < np.count_nonzero(steps > 0):
+            self._steps_back.append((lines[back[0]], -steps[back[0]]))
 
     def _numbers(self, rows: Rows) -> Samples:
         texts = {}

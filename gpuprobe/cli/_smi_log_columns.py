@@ -38,7 +38,7 @@ class Column(NamedTuple):
 
 def _name_and_unit(heading: str) -> tuple[str, str]:
     name, _, unit = tidy(heading.strip('\ufeff" ')).partition("[")
-    return name.rstrip().lower(), unit.removesuffix("]")
+    return name.rstrip().lower(), unit.removesuffix("]").replace(" ", "")
 
 
 def field_of(heading: str) -> Field | None:

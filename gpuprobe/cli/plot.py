@@ -165,7 +165,7 @@ def _draw(lines: Lines, columns: list[str], title: str, time_unit: str, kind: st
                 axes.plot(
                     times, np.divide(values, unit), linewidth=1.2, marker=marker, markevery=dots
                 )
-            lowest, highest = min(axes.dataLim.y0, 0), max(axes.dataLim.y1, 1e-3)
+            lowest, highest = min(axes.dataLim.y0, 0), max(axes.dataLim.y1, 0) or 1
             axes.set(ylabel=label, ylim=(1.08 * lowest, 1.08 * highest))
             axes.grid(alpha=0.3)
         panels[0].set_title(title, loc="left")

@@ -52,6 +52,7 @@ FORMS = {
     "powershell": LOG.replace("\n", "\r\n").encode("utf-16"),
     "pasted": f"$ nvidia-smi --query-gpu=timestamp,index,power.draw,memory.used -l 1\n{LOG}\n",
     "european": re.sub(r"(\d)\.(\d)", r"\1,\2", BARE.replace(", ", ";")).replace("2048", "2.048"),
+    "retyped header": LOG.replace("memory.used [MiB]", "Memory.Used [Mi B]"),
     "percent cells": LOG.replace(" %,", "%,").replace(", ", ","),
     "iso dates": LOG.replace("2026/07/14 ", "2026-07-14T"),
     "local dates": LOG.replace("2026/07/14", "01.07.2026"),
@@ -79,6 +80,12 @@ def test_an_error_between_the_rows_is_named(read, capsys):
     error = "Unable to determine the device handle for GPU0000:1B:00.0: Unknown Error\n"
     assert [*read(LOG.replace(ROWS[2], error * 2 + ROWS[2])).values()] == GPUS
     assert re.search("line 4 .*Unable to.*1 more", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(("hour", "step"), [("07", "60.03 min"), ("08", "2.00 s")])
+def test_the_end_of_summer_time_and_a_second_host_are_named(read, hour, step, capsys):
+    read(LOG + "".join(ROWS).replace(" 08:", f" {hour}:"))
+    assert re.search(f"line 8 of .* goes back by {step}", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("cell", ["[N/A]", "N/A", "[Not Supported]", "[GPU requires reset]", ""])
