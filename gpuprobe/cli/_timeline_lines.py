@@ -57,7 +57,9 @@ class _Run:
         self.tracks: dict[str, dict[str, _Track]] = defaultdict(lambda: defaultdict(_Track))
         self.uuids: dict[str, set[str]] = defaultdict(set)
         self.names: dict[str, str] = {}
+        self._pids: dict[object, set[int]] = defaultdict(set)  # Two groups each have a rank 0.
         for member in members:
+            self._pids[member.header["host"], member.rank].add(member.header["pid"])
             for gpu in member.header["devices"]:
                 self._by_label[gpu["label"]].add(_key(member, gpu))
 
@@ -92,9 +94,11 @@ class _Run:
                 track.end = max(track.end, end)
 
     def _place(self, member: Member, gpu: dict[str, str], metric: str) -> str:
-        rank = member.header["rank"]
-        process = f"pid {member.header['pid']}" if rank is None else f"rank {rank}"
-        in_process = f"{member.header['host']} {process} {gpu['label']}"
+        host, rank = member.header["host"], member.rank
+        process = "" if rank is None else f" rank {rank}"
+        if rank is None or len(self._pids[host, rank]) > 1:
+            process += f" pid {member.header['pid']}"
+        in_process = f"{host}{process} {gpu['label']}"
         if self._is_shared and metric in _OF_A_PROCESS:
             return in_process
         place = gpu["label"] if len(self._by_label[gpu["label"]]) == 1 else in_process

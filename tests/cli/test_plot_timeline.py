@@ -10,11 +10,11 @@ from gpuprobe.cli import main
 from gpuprobe.cli._timeline_lines import read_timeline
 
 
-def write(folder, events, rank=None, uuid="GPU-a", started=1000.0):
+def write(folder, events, rank=None, uuid="GPU-a", started=1000.0, pid=7):
     """`events` are a time in seconds with a power, or with "fails" or "ends"."""
     gpu = {"uuid": uuid, "name": "NVIDIA L4", "label": "cuda:0", "tag": "gpu3", "whole": 0}
     gpu |= {"cuda_ordinal": 0, "nvml_index": 3}
-    header = {"version": 1, "host": "a", "pid": 7, "rank": rank, "world_size": 2, "job": ""}
+    header = {"version": 1, "host": "a", "pid": pid, "rank": rank, "world_size": 2, "job": ""}
     series = [{"name": "power", "kind": "gauge", "unit": "W", "needs": 1}, {"name": "idle"}]
     header |= {"devices": [gpu], "series": series, "started": started}
     header |= {"program": "train.py", "own_device": 0, "metrics": []}
@@ -56,6 +56,15 @@ def test_ranks_are_on_one_clock_and_their_gpus_apart(tmp_path):
     assert [*points(tmp_path, ["GPU-b"])] == ["a rank 1 cuda:0 L4"]
     with pytest.raises(gpuprobe.DeviceNotFoundError, match="a rank 0 cuda:0 GPU-a"):
         points(tmp_path, [0])
+
+
+def test_two_groups_that_each_have_a_rank_0_are_apart(tmp_path):
+    write(tmp_path, [(0, 70), (5, "ends")], rank=0)
+    write(tmp_path, [(0, 90), (5, "ends")], rank=0, uuid="GPU-b", started=1002.0, pid=8)
+    assert points(tmp_path) == {
+        "a rank 0 pid 7 cuda:0 L4": [(0, 70), (5, 70)],
+        "a rank 0 pid 8 cuda:0 L4": [(2, 90), (7, 90)],
+    }
 
 
 def test_a_gpu_that_two_ranks_record_has_one_line(tmp_path):
