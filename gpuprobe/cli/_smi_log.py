@@ -19,8 +19,9 @@ from ._smi_log_times import Clock, Rounds
 from ._streams import say
 from ._thinning import Samples
 
-# By a field's source. Each but the name tells the GPUs apart, the best first.
-_IDENTITY = ("nvml_index", "uuid", "pci_bus_id", "serial", "name")
+# By a field's source. A serial number can be absent, or shared by the GPUs of one board.
+_UNIQUE = ("nvml_index", "uuid", "pci_bus_id")
+_IDENTITY = (*_UNIQUE, "serial", "name", "hostname")
 _TIMESTAMP = "time"
 
 
@@ -33,11 +34,12 @@ class Log:
             field, column = field_of(heading), column_of(heading)
             if is_of_processes(heading):
                 raise Unreadable(self._path, "it is a log of processes. Log with --query-gpu.")
-            if field and field.source in (_TIMESTAMP, *_IDENTITY):
-                # Of the parts of a bus id, only the bus differs from GPU to GPU.
-                is_part = field.names in ("pci.domain", "pci.device")
-                if not is_part and field.source not in self._places.values():
-                    self._places[place] = field.source
+            source = field.source if field else heading.lower()
+            if source == "hostname" or (field and source in (_TIMESTAMP, *_IDENTITY)):
+                # GPUs can share any one part of a bus id.
+                is_part = field and field.names in ("pci.domain", "pci.bus", "pci.device")
+                if not is_part and source not in self._places.values():
+                    self._places[place] = source
             elif column and column.key not in (each.key for each in self._readings.values()):
                 self._places[place], self._readings[heading] = heading, column
         if not self._readings:
@@ -46,12 +48,13 @@ class Log:
         self._traces, self._counts = Traces(self._path, "GPU "), Counter[str]()
         self._form: NumberFormat | None = None
         self._short_lines, self._first_short_line = 0, ""
+        self._owners: dict[str, str] = {}  # Each host has a GPU 0. The first keeps that name.
         self._last_times: dict[str, float] = {}
         self._steps_back: list[tuple[int, float]] = []  # Lines, and seconds.
 
     def read(self, devices: Chosen) -> Series:
         named = {*self._places.values()}
-        is_timed, is_identified = _TIMESTAMP in named, not named.isdisjoint(_IDENTITY[:-1])
+        is_timed, is_identified = _TIMESTAMP in named, not named.isdisjoint(_UNIQUE)
         clock, rounds = Clock(self._table), Rounds(self._table)
         blocks = self._blocks()
         if is_timed:
@@ -74,8 +77,8 @@ class Log:
             series.time_unit = "Samples (the log has no timestamp)"
         if not is_timed and not is_identified:
             say(
-                f"{self._path} has neither index nor timestamp, so its rows are drawn as one "
-                "GPU's. If it is of several, add index to --query-gpu."
+                f"{self._path} has neither index nor timestamp, so one line may be of several "
+                "GPUs. Add index to --query-gpu."
             )
         return series
 
@@ -121,11 +124,15 @@ class Log:
         numbers = self._numbers(rows)
         identities = rows.reindex(columns=[*_IDENTITY, Rounds.PLACE], fill_value="")
         for identity, own in identities.groupby([*identities], sort=False).indices.items():
-            index, uuid, bus_id, serial, name, in_round = map(_known, identity)
+            index, uuid, bus_id, serial, name, host, in_round = map(_known, identity)
             number = re.sub(r"[.,]0*$", "", index)
-            place = f"GPU {number}" if number else bus_id or uuid or serial or in_round
+            place = f"GPU {number}" if number else bus_id or uuid or f"{in_round} {serial}".strip()
             if not place:
+                if np.isnan(numbers[own]).all():  # A lost GPU tells not even its index.
+                    continue
                 place, name = f"every row {name}".strip(), ""
+            if (owner := host or uuid) and self._owners.setdefault(place, owner) != owner:
+                place = f"{place} of {host}" if host else uuid
             if TIME in rows:
                 times = rows[TIME].to_numpy()[own]
                 self._note_step_back(place, times, rows.index[own])

@@ -126,6 +126,26 @@ def test_without_an_index_the_rounds_tell_the_gpus_apart(read, block, monkeypatc
     assert "1 rows of" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("fields", "first", "second", "labels"),
+    [
+        ("serial", "[N/A]", "[N/A]", ["row 1", "row 2"]),
+        ("serial", "0324", "0324", ["row 1 0324", "row 2 0324"]),
+        ("pci.bus, gpu_bus_id", "0x00, 1:0:0", "0x00, 2:0:0", ["1:0:0", "2:0:0"]),
+        ("pci.domain, pci.bus", "0x0001, 0x00", "0x0002, 0x00", ["row 1", "row 2"]),
+        ("index, uuid", "0, GPU-a", "0, GPU-b", ["GPU 0", "GPU-b"]),
+        ("index, hostname", "0, a", "0, b", ["GPU 0", "GPU 0 of b"]),
+    ],
+)
+def test_gpus_that_share_an_id_are_not_one_line(read, fields, first, second, labels):
+    log = re.sub(r", ([01]),", lambda found: f", {[first, second][int(found[1])]},", LOG)
+    assert read(log.replace("index", fields)) == dict(zip(labels, GPUS, strict=True))
+
+
+def test_a_row_of_a_lost_gpu_is_no_further_gpu(read):
+    assert [*read(f"{LOG}2026/07/14 08:13:00.250{', [GPU is lost]' * 4}\n").values()] == GPUS
+
+
 def test_without_a_timestamp_the_samples_are_counted(read, capsys):
     series = read(without(0, LOG))
     assert [*series.values()] == [gpu | {"time_s": [0, 1, 2]} for gpu in GPUS]
