@@ -159,9 +159,10 @@ def test_any_call_may_fail(node, seed, sanitized):
             )
             # From the start and for good, that is how WSL's driver says that it has only v1.
             lacks_v2 = is_lasting and function.endswith("MemoryInfo_v2") and code in ABSENT
-            if not (
-                hides_gpus or lacks_v2 or (is_lasting and is_another_machine(node, function, code))
-            ):
+            # That is how a board says that it leaves a link out.
+            lacks_link = once and function.endswith("NvLinkState") and code == 3
+            is_another = is_lasting and is_another_machine(node, function, code)
+            if not (hides_gpus or lacks_v2 or lacks_link or is_another):
                 check(cards, True, is_old)
             else:
                 with contextlib.suppress(gpuprobe.GpuProbeError):
