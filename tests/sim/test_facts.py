@@ -31,6 +31,12 @@ def test_a_confidential_machine_that_accepts_no_work(gpu_sim, mode):
     assert not_ready() == [1] * 8
 
 
+@pytest.mark.gpu_sim("mig")
+def test_a_slice_leaves_readiness_to_its_gpu(gpu_sim):
+    with pytest.raises(gpuprobe.NotSupportedError):
+        gpuprobe.device(gpu_sim.gpus[1].slices[0].uuid).read("confidential_not_ready")
+
+
 def test_an_ordinary_machine_is_ready_whatever_its_ready_state_says(gpu_sim):
     pynvml.nvmlInit()
     assert pynvml.nvmlSystemGetConfComputeGpusReadyState() == 0

@@ -99,6 +99,7 @@ Status read_is_confidential(const Library& nvml, bool& is_on) {
 
 // The ready state means nothing on an ordinary machine, where it may read "not accepting".
 Status ask_confidential_readiness(const Request& request) {
+  if (request.target.traits.is_slice) return NVML_ERROR_NOT_SUPPORTED;  // Its GPU tells.
   const Library& nvml = request.target.nvml;
   bool is_on = false;
   unsigned accepts_work = NVML_CC_ACCEPTING_CLIENT_REQUESTS_TRUE;
