@@ -88,8 +88,8 @@ Status process_utilization(const Subject& of, FactValue& value) {
   std::stable_sort(samples.begin(), samples.end(),
                    [](const auto& a, const auto& b) { return a.timeStamp < b.timeStamp; });
   for (const nvmlProcessUtilizationSample_t& sample : samples) {
-    if (sample.smUtil > 100) return kImpossible;
-    value.insert(value.end(), {sample.pid, sample.smUtil});
+    // Drivers put garbage among good samples.
+    if (sample.smUtil <= 100) value.insert(value.end(), {sample.pid, sample.smUtil});
   }
   return NVML_SUCCESS;
 }

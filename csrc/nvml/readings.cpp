@@ -79,10 +79,14 @@ Status read_memory(const Target& target, Memory& memory) {
     return read_host_memory(target, status, memory);
   }
   if (!ok(status)) return status;
-  if ((memory.total | memory.used | memory.reserved) >= static_cast<unsigned long long>(kMostBytes))
-    return kImpossible;
+  constexpr auto kMost = static_cast<unsigned long long>(kMostBytes);
+  if ((memory.total | memory.used) >= kMost) return kImpossible;
   note(target.traits.has_given_memory);
   if (memory.knows_reserved) note(target.traits.has_given_memory_v2);
+  if (memory.reserved >= kMost) {  // The other figures are good without it.
+    memory.reserved = 0;
+    memory.knows_reserved = false;
+  }
 
   // Under a quota more can be used than the total, and the driver's subtraction then wraps round.
   const unsigned long long left = memory.total - std::min(memory.used, memory.total);

@@ -261,10 +261,10 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     field->valueType = static_cast<nvmlValueType_t>(wire.value_type);
     field->value.ullVal = ~0ULL;  // What the type does not cover is undefined.
     if (field->nvmlReturn != NVML_SUCCESS) continue;
-    if (field->valueType == NVML_VALUE_TYPE_UNSIGNED_INT) {
-      field->value.uiVal = rounded<unsigned>(value);
-    } else {
+    if (field->valueType == NVML_VALUE_TYPE_UNSIGNED_LONG_LONG) {
       field->value.ullVal = rounded<unsigned long long>(value);
+    } else {  // Also where driver 545 says that it is a double.
+      field->value.uiVal = rounded<unsigned>(value);
     }
   }
   return NVML_SUCCESS;

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from . import _state
 from ._functions import FUNCTIONS
 
-_UNSIGNED_INT, _UNSIGNED_LONG_LONG = 1, 3
+_DOUBLE, _UNSIGNED_INT, _UNSIGNED_LONG_LONG = 0, 1, 3
 _MILLI, _NANO, _KIBI, _MEBI = 1e3, 1e9, 2**-10, 2**-20
 
 
@@ -178,6 +178,8 @@ def connect(node: _state.Node, driver: tuple[int, ...]) -> None:
                 node.getters[wire.key][wire.argument] = raw
             else:
                 getattr(node, wire.table)[wire.key] = raw
+    if driver[0] == 545:  # It gives the memory's temperature the wrong type.
+        node.fields[82].value_type = _DOUBLE
     # The throttle times have had two sets of ids. The other set then belongs to power smoothing.
     times = [_state.Wire.from_buffer_copy(wire) for wire in node.fields[269:272]]
     others = [_state.Wire(SLOTS["power_limit"], _UNSIGNED_INT, _MILLI)] * 3

@@ -1,6 +1,7 @@
 #include "nvml/sources/fields.hpp"
 
 #include "nvml/facts.hpp"
+#include "nvml/readings.hpp"
 
 namespace gpuprobe::nvml::sources {
 namespace {
@@ -29,6 +30,14 @@ Status translate(const Target& target, unsigned& id) {
   return first ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
+// Driver 545 types the memory's temperature as a double, and writes an unsigned int. Such bits are
+// a subnormal double, unless the driver has left something in the other half.
+bool is_mistyped(const nvmlFieldValue_t& field) {
+  const double value = field.value.dVal;
+  if (field.fieldId == NVML_FI_DEV_MEMORY_TEMP) return !(value >= 1 && value <= kMostCelsius);
+  return std::fpclassify(value) == FP_SUBNORMAL;
+}
+
 // Each field has a status and a type of its own.
 Reading reading_of(const nvmlFieldValue_t& field) {
   // The handle was accepted, so the argument that is invalid is an id newer than the driver.
@@ -38,7 +47,7 @@ Reading reading_of(const nvmlFieldValue_t& field) {
   const auto of = [](auto number) { return Reading::of(static_cast<double>(number)); };
   switch (field.valueType) {
     case NVML_VALUE_TYPE_DOUBLE:
-      return of(field.value.dVal);
+      return is_mistyped(field) ? of(field.value.uiVal) : of(field.value.dVal);
     case NVML_VALUE_TYPE_UNSIGNED_INT:
       return of(field.value.uiVal);
     case NVML_VALUE_TYPE_UNSIGNED_LONG:

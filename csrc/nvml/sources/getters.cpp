@@ -21,7 +21,9 @@ Status ask_memory(const Request& request) {
 
 Status ask_utilization(const Request& request) {
   nvmlUtilization_t percent{};
-  const Status status = read_utilization(request.target, percent);
+  // Not by read_utilization, where an impossible figure voids the other. A plan checks each.
+  const Status status =
+      request.target.nvml.nvmlDeviceGetUtilizationRates(request.target.handle, &percent);
   return answer(request, status, percent.gpu, percent.memory);
 }
 
