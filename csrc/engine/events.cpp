@@ -51,10 +51,11 @@ class XidQueue::Receiver {
       nvmlEventData_t event{};
       const Status heard = listen(step, event);
       lock.lock();
+      handle_ = set_.gpu();
 
       const Status before = std::exchange(status, heard == NVML_ERROR_TIMEOUT ? 0 : heard);
       if (nvml::ok(heard)) {
-        deliver(event);
+        credit(event);
       } else {
         for (auto each = queues.begin(); each != queues.end();) {
           const bool may_leave = each->first->is_closing_ &&
@@ -105,6 +106,16 @@ class XidQueue::Receiver {
     return failure_;
   }
 
+  // To the GPU that the event names, if somebody listens to that.
+  void credit(const nvmlEventData_t& event) {
+    for (const auto& [gpu, receiver] : registry_.receivers) {
+      // Its own first: another's handle may be left from before NVML was started again.
+      const bool is_named =
+          event.device == handle_ ? receiver.get() == this : receiver->handle_ == event.device;
+      if (is_named && !receiver->echoes_.is_echo(set_, event)) receiver->deliver(event);
+    }
+  }
+
   void deliver(const nvmlEventData_t& event) {
     const double time = unix_now();
     for (const auto& [queue, position] : queues) {
@@ -120,6 +131,8 @@ class XidQueue::Receiver {
   const std::shared_ptr<Device> gpu_;
   double due_back_at_ = os::awake_now();
   bool has_ended_ = false;
+  nvmlDevice_t handle_ = nullptr;
+  nvml::XidEchoes echoes_;
   // Only the thread uses these.
   nvml::XidSet set_;
   Status failure_ = NVML_SUCCESS;

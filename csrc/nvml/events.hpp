@@ -3,6 +3,8 @@
 
 #include <deque>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "nvml/target.hpp"
 
@@ -21,21 +23,33 @@ class XidSet {
   void close();
   bool is_open() const { return set_ != nullptr; }
 
-  // NVML_ERROR_TIMEOUT if none has come.
+  nvmlDevice_t gpu() const { return gpu_; }
+
+  // NVML_ERROR_TIMEOUT if none has come. `event.device` is gpu() unless the Xid is another GPU's.
   Status wait(double seconds, nvmlEventData_t& event);
 
  private:
-  struct Report {
-    unsigned long long route;
-    unsigned long long xid;
-    double time;
-  };
-  bool is_echo(const nvmlEventData_t& event);
+  bool is_own(nvmlDevice_t device) const;
 
-  std::deque<Report> unechoed_;
   std::optional<Lease> lease_;
   const Library* nvml_ = nullptr;
+  nvmlDevice_t gpu_ = nullptr;
   nvmlEventSet_t set_ = nullptr;
+};
+
+// One GPU's recent Xids. The same one can come as two types of event, and to several sets.
+class XidEchoes {
+ public:
+  bool is_echo(const XidSet& heard_by, const nvmlEventData_t& event);
+
+ private:
+  using Path = std::pair<const XidSet*, unsigned long long>;  // With the type of event.
+  struct Report {
+    unsigned long long xid;
+    double time;
+    std::vector<Path> paths;
+  };
+  std::deque<Report> reports_;
 };
 
 }  // namespace gpuprobe::nvml

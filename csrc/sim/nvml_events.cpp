@@ -40,7 +40,8 @@ Status poll(const Node& node, EventSet& set, nvmlEventData_t& event) {
     if (!set.next.compare_exchange_strong(at, at + 1)) continue;
     const Xid& xid = node.xids[static_cast<std::size_t>(at) % kMostXids];
     const std::int64_t since = set.heard_from[xid.gpu];
-    if (since < 0 || at < since || !(set.types[xid.gpu] & xid.event_type)) continue;
+    const bool is_asked_for = since >= 0 && at >= since && (set.types[xid.gpu] & xid.event_type);
+    if (!is_asked_for && node.quirk != kStrayEvents) continue;
     event = {static_cast<nvmlDevice_t>(handle_of(xid.gpu)), xid.event_type, xid.code,
              xid.gpu_instance, xid.compute_instance};
     return NVML_SUCCESS;

@@ -44,7 +44,14 @@ using Faults = std::atomic<std::int32_t>[kMostCalls];
 constexpr std::int32_t kHang = -1;
 
 // Ways to break nvml.h's promises. gpuprobe/sim/_machine.py lists them in the same order.
-enum Quirk { kNone, kUnterminatedText, kGrowingCounts, kAbsurdCounts, kWrappingFreeMemory };
+enum Quirk {
+  kNone,
+  kUnterminatedText,
+  kGrowingCounts,
+  kAbsurdCounts,
+  kWrappingFreeMemory,
+  kStrayEvents
+};
 constexpr std::int64_t kAbsurd = 0xFFFFFFF0;
 
 // gpuprobe/sim/_machine.py lists these in the same order too.

@@ -13,7 +13,14 @@ from ._functions import FUNCTIONS
 from ._gpu import SimulatedGpu
 from ._libraries import function_indices
 
-_QUIRKS = (None, "unterminated_text", "growing_counts", "absurd_counts", "wrapping_free_memory")
+_QUIRKS = (
+    None,
+    "unterminated_text",
+    "growing_counts",
+    "absurd_counts",
+    "wrapping_free_memory",
+    "stray_events",
+)
 _CONFIDENTIAL_MODES = (None, "on", "devtools", "protected_pcie", "encrypted_nvlink")
 
 
@@ -102,7 +109,7 @@ class Machine(Faulty):
 
         Args:
             quirk: "unterminated_text", "growing_counts", "absurd_counts", "wrapping_free_memory",
-                or None to keep them all again.
+                "stray_events", or None to keep them all again.
         """
         if quirk not in _QUIRKS:
             raise ValueError(f"There is no quirk {quirk!r:.80}. Choose from: {_QUIRKS}.")

@@ -205,3 +205,14 @@ def test_closing_without_a_wait_leaves_nothing_to_the_next_simulation():
         following.fail("nvmlInit", "DRIVER_NOT_LOADED")
         with pytest.raises(gpuprobe.DriverNotLoadedError):
             gpuprobe.get_device_uuid(0)
+
+
+@pytest.mark.parametrize("route", ["xid", "both"])
+def test_an_xid_is_of_the_gpu_that_it_names_whichever_set_hears_it(gpu_sim, route):
+    gpu_sim.misbehave("stray_events")
+    events = Events([1, 2, 3])
+    with events:
+        gpu_sim.gpus[0].raise_xid(48, route)  # Nobody listens to it.
+        gpu_sim.gpus[2].raise_xid(79, route)
+        gpu_sim.gpus[2].raise_xid(79, route)
+        assert heard(events) == [(2, 79), (2, 79)]
