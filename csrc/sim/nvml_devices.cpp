@@ -29,6 +29,21 @@ Status handle_by_index(Call call, unsigned index, nvmlDevice_t* device) {
   return give_handle(call, *node, index, -1, device);
 }
 
+Status handle_by_bus_id(Call call, const char* bus_id, nvmlDevice_t* device) {
+  Node* node = nullptr;
+  if (const Status status = enter(call, node)) return status;
+  Address wanted;
+  if (!wanted.parse(bus_id)) return NVML_ERROR_INVALID_ARGUMENT;
+  for (unsigned index = 0; index < node->gpu_count; ++index) {
+    Address own;
+    if (own.parse(node->gpus[index].bus_id) && own.domain == wanted.domain &&
+        own.bus == wanted.bus && own.device == wanted.device) {
+      return give_handle(call, *node, index, -1, device);
+    }
+  }
+  return NVML_ERROR_NOT_FOUND;
+}
+
 Status give_text(Call call, nvmlDevice_t device, Text Part::* text, char* buffer, unsigned size) {
   Target target{};
   if (const Status status = enter(call, device, target)) return status;
@@ -92,20 +107,30 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   return NVML_ERROR_NOT_FOUND;
 }
 
-nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, nvmlDevice_t* device) {
-  constexpr Call call = Call::nvmlDeviceGetHandleByPciBusId_v2;
+// The two GPUs of one board have the same serial number, which then names neither.
+nvmlReturn_t nvmlDeviceGetHandleBySerial(const char* serial, nvmlDevice_t* device) {
+  constexpr Call call = Call::nvmlDeviceGetHandleBySerial;
   Node* node = nullptr;
   if (const Status status = enter(call, node)) return status;
-  Address wanted;
-  if (!wanted.parse(bus_id)) return NVML_ERROR_INVALID_ARGUMENT;
+  if (!serial || !*serial) return NVML_ERROR_INVALID_ARGUMENT;
+  unsigned matches = 0;
+  unsigned found = 0;
   for (unsigned index = 0; index < node->gpu_count; ++index) {
-    Address own;
-    if (own.parse(node->gpus[index].bus_id) && own.domain == wanted.domain &&
-        own.bus == wanted.bus && own.device == wanted.device) {
-      return give_handle(call, *node, index, -1, device);
-    }
+    if (node->gpus[index].lost) return NVML_ERROR_GPU_IS_LOST;
+    if (view(node->gpus[index].serial) != serial) continue;
+    ++matches;
+    found = index;
   }
-  return NVML_ERROR_NOT_FOUND;
+  if (matches != 1) return matches ? NVML_ERROR_INVALID_ARGUMENT : NVML_ERROR_NOT_FOUND;
+  return give_handle(call, *node, found, -1, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char* bus_id, nvmlDevice_t* device) {
+  return handle_by_bus_id(Call::nvmlDeviceGetHandleByPciBusId, bus_id, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, nvmlDevice_t* device) {
+  return handle_by_bus_id(Call::nvmlDeviceGetHandleByPciBusId_v2, bus_id, device);
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned length) {

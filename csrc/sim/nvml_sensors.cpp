@@ -99,6 +99,19 @@ nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, u
   return read_sensors(Call::nvmlDeviceGetPowerManagementLimitConstraints, device, 0, least, most);
 }
 
+nvmlReturn_t nvmlDeviceGetFanSpeed_v2(nvmlDevice_t device, unsigned fan, unsigned* percent) {
+  const Status status = read_sensors(Call::nvmlDeviceGetFanSpeed_v2, device, 0, percent);
+  return status == NVML_SUCCESS && fan ? NVML_ERROR_INVALID_ARGUMENT : status;
+}
+
+// A card has one fan, or none.
+nvmlReturn_t nvmlDeviceGetNumFans(nvmlDevice_t device, unsigned* count) {
+  return answer(Call::nvmlDeviceGetNumFans, device, count, [](const Target& target) {
+    const auto getter = static_cast<std::size_t>(Call::nvmlDeviceGetFanSpeed);
+    return sensor_at(*target.part, target.node->getters[getter][0]).state != Sensor::kAbsent;
+  });
+}
+
 nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned* percent,
                                              unsigned* period_us) {
   return read_codec(Call::nvmlDeviceGetEncoderUtilization, device, percent, period_us);

@@ -144,3 +144,14 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned l
                       return NVML_SUCCESS;
                     });
 }
+
+// NCCL passes over a link unless this says that it carries peer-to-peer traffic.
+nvmlReturn_t nvmlDeviceGetNvLinkCapability(nvmlDevice_t device, unsigned link, unsigned capability,
+                                           unsigned* has_it) {
+  return about_link(Call::nvmlDeviceGetNvLinkCapability, device, link, has_it,
+                    [&](const Target&, const Number*) -> Status {
+                      if (capability >= NVML_NVLINK_CAP_COUNT) return NVML_ERROR_INVALID_ARGUMENT;
+                      *has_it = capability != NVML_NVLINK_CAP_SLI_BRIDGE;
+                      return NVML_SUCCESS;
+                    });
+}

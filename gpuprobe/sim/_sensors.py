@@ -68,7 +68,7 @@ SENSORS = {
     "power_limit_default": [_get("PowerManagementDefaultLimit", scale=_MILLI)],
     "temperature": [_get("Temperature"), _get("TemperatureV")],
     "memory_temperature": [_field(82)],
-    "fan_speed": [_get("FanSpeed")],
+    "fan_speed": [_get("FanSpeed"), _get("FanSpeed_v2")],
     "pstate": [_get("PerformanceState"), _get("PowerState")],
     "sm_clock": [_get("ClockInfo", 1)],
     "memory_clock": [_get("ClockInfo", 2)],

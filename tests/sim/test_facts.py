@@ -90,3 +90,23 @@ def test_a_dump_has_them(tmp_path):
         "ecc_uncorrected_aggregate_l2_cache": 4,
         "ecc_uncorrected_aggregate_total": 7,
     }
+
+
+@pytest.mark.gpu_sim(sim.Node(["H100", sim.GpuSpec("H100", 0.5, fan_speed=40)]))
+def test_the_calls_that_clients_gate_on(gpu_sim):
+    pynvml.nvmlInit()
+    card = gpu_sim.gpus[1]
+    handle = pynvml.nvmlDeviceGetHandleBySerial(card.serial)
+    assert pynvml.nvmlDeviceGetUUID(handle) == card.uuid
+    assert pynvml.nvmlDeviceGetPowerState(handle) == card.pstate == 0
+    assert pynvml.nvmlDeviceGetNvLinkCapability(handle, 0, pynvml.NVML_NVLINK_CAP_P2P_SUPPORTED)
+    thresholds = [pynvml.nvmlDeviceGetTemperatureThreshold(handle, which) for which in range(4)]
+    assert thresholds == [92, 89, 95, 87]
+    assert pynvml.nvmlDeviceGetPowerManagementLimitConstraints(handle) == [350_000, 700_000]
+    assert pynvml.nvmlDeviceGetNumFans(handle) == 1
+    assert pynvml.nvmlDeviceGetFanSpeed_v2(handle, 0) == 40
+    with pytest.raises(pynvml.NVMLError_InvalidArgument):
+        pynvml.nvmlDeviceGetNvLinkCapability(handle, 18, pynvml.NVML_NVLINK_CAP_VALID)
+    with pytest.raises(pynvml.NVMLError_NotFound):
+        pynvml.nvmlDeviceGetHandleBySerial("1")
+    pynvml.nvmlShutdown()
