@@ -6,6 +6,7 @@ import argparse
 import ctypes
 import json
 import platform
+import re
 import statistics
 import sys
 from collections import defaultdict
@@ -18,13 +19,12 @@ from .._devices.cuda_view import Finder
 from .._devices.device import Device
 from .._replacing import replacing
 from ..errors import DriverTimeoutError, GpuProbeError
-from ..sim._capture import FORMAT, NO_ANSWER, VERSION
+from ..sim._capture import FORMAT, NO_ANSWER, VERSION, count_values
 from ..sim._functions import FUNCTIONS
 from ..sim._install import MARK
 from ..sim._sensors import SENSORS
 from ._options import Commands, add_driver_options, finder_of, for_reading
 from ._output import STANDARD_OUTPUT, check_output
-from ._processes import Processes
 from ._report import MORE_FACTS, Report, Row
 from ._text import plain
 from ._wiring import capture_wiring
@@ -60,9 +60,12 @@ def run(options: argparse.Namespace) -> int:
     finder = finder_of(options)
     machine = finder.inventory()
     devices = list(machine.by_place.values())
-    reading, processes = for_reading(finder), Processes(devices)
+    reading, processes = for_reading(finder), _core.ProcessReadout(tuple(devices))
     report = Report(machine, devices, tuple(CATALOG), reading, more_facts=_FACTS)
-    processes.add_to(report.rows, reading)
+    processes.wait(reading.left())
+    for column, row in enumerate(report.rows):
+        listed = processes.outcome(column)
+        row.take("processes", listed.status, [*map(_process, listed.value)], "list the processes")
     rows = dict(zip(machine.by_place, report.rows, strict=True))
     problems = {place: problem for place, row in rows.items() if (problem := row.problem())}
     silent = {place for place, error in problems.items() if isinstance(error, DriverTimeoutError)}
@@ -77,8 +80,10 @@ def run(options: argparse.Namespace) -> int:
         "architecture": platform.machine(),
         "driver": report.driver,
         "cuda": report.cuda,
+        "gpu_count": len(machine.listing.gpus),
+        "value_count": 0,
         "gpus": [
-            {**_gpu(entry, rows, entry.index in silent), "wiring": wiring}
+            {**_gpu(entry, rows, entry.index in silent), "wiring": _anonymous(wiring)}
             for entry, wiring in zip(machine.listing.gpus, wirings, strict=True)
         ],
         "latencies": _latencies(
@@ -86,6 +91,7 @@ def run(options: argparse.Namespace) -> int:
         ),
         "symbols": {name: hasattr(library, name) for name in FUNCTIONS},
     }
+    capture["value_count"] = count_values(json.loads(json.dumps(capture)))  # As it is loaded.
     for problem in problems.values():
         print(f"gpuprobe: {plain(str(problem))}", file=sys.stderr)
     if not path:
@@ -98,6 +104,12 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _anonymous(wiring: dict[str, Any]) -> dict[str, Any]:
+    """Linux names some network cards after their MAC address, which identifies the host."""
+    nic = wiring["nic"]
+    return wiring | {"nic": nic and re.sub(r"(?<=x)[0-9a-f]{12}$", "0" * 12, nic)}
+
+
 def _code(error: GpuProbeError) -> int | str:
     return error.code or NO_ANSWER
 
@@ -106,15 +118,22 @@ def _entry(row: Row, name: str) -> Any:
     return {"error": _code(row.errors[name])} if name in row.errors else row.values[name]
 
 
+def _process(process: _core._NamedProcess) -> dict[str, Any]:
+    kinds = {
+        "mps_server": process.is_mps_server,
+        "mps_client": process.is_mps_client,
+        "graphics": process.is_graphics_only,
+    }
+    kind = next((name for name, holds in kinds.items() if holds), "compute")
+    return {"pid": process.pid, "used_memory": process.used_memory, "kind": kind}
+
+
 def _device(row: Row) -> dict[str, Any]:
-    processes = _entry(row, "processes")
-    if isinstance(processes, list):
-        processes = [{"pid": each["pid"], "used_memory": each["used_memory"]} for each in processes]
     return {
         "name": row.values["name"],
         "unified_memory": row.values["unified_memory"],
         "metrics": {name: _entry(row, name) for name in CATALOG},
-        "processes": processes,
+        "processes": _entry(row, "processes"),
     }
 
 

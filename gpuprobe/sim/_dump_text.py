@@ -6,11 +6,18 @@ import re
 from xml.etree.ElementTree import Element, SubElement
 
 from . import _limits
+from ._dump_values import ELISION, damaged
 
-_GPU = re.compile(
-    r"^[> \t\xa0]*GPU[ \xa0]([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d)\s*?$", re.M
-)
+_HEADING = r"GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d)"
 _TITLE = "NVSMI LOG"
+_COLON = re.compile(r"\s:(?:\s|$)")
+# Only a line of the dump has this, where a remark after it may well have a colon.
+_PADDED_COLON = re.compile(r"(\s\s|\t):(\s|$)")
+_INTERRUPTS = "breaks into a GPU's lines: the text is wrapped, or has '...' or a remark there"
+_IS_BARE = (
+    "has no value and no indented lines: the text is cut or wrapped there, the line is doubled, "
+    "or pasting has lost the indents"
+)
 
 _CLOCKS = {name: f"{name}_clock" for name in ("graphics", "sm", "video")} | {"memory": "mem_clock"}
 _POWER = {"instantaneous_power_draw": "instant_power_draw", "gpu_ceiling_power_limit": ""}
@@ -72,6 +79,10 @@ _TAGS: dict[str, dict[str, str]] = {
         "gpu_shutdown_temp": "gpu_temp_max_threshold",
         "gpu_slowdown_temp": "gpu_temp_slow_threshold",
         "gpu_max_operating_temp": "gpu_temp_max_gpu_threshold",
+        "gpu_shutdown_t_limit_temp": "gpu_temp_max_tlimit_threshold",
+        "gpu_slowdown_t_limit_temp": "gpu_temp_slow_tlimit_threshold",
+        "gpu_max_operating_t_limit_temp": "gpu_temp_max_gpu_tlimit_threshold",
+        "memory_max_operating_t_limit_temp": "gpu_temp_max_mem_tlimit_threshold",
         "memory_current_temp": "memory_temp",
         "memory_max_operating_temp": "gpu_temp_max_mem_threshold",
     },
@@ -92,48 +103,105 @@ _PREFIXES = {
 
 
 def is_text_dump(text: str) -> bool:
-    return _TITLE in text or bool(_GPU.search(text))
+    return _TITLE in text or bool(re.search(rf"{_HEADING}|Attached GPUs\s+:", text))
 
 
 def read_text(text: str) -> Element:
     """Of several logs, as `-l` prints, the first. What stands around it is of no effect."""
-    before, _, after = text.replace("\xa0", " ").partition(_TITLE)
-    lines = after.partition(_TITLE)[0] or before
-    whole, _, last = lines.rpartition("\n")
-    if last[-1:].isdigit() or last[-1:] == ".":  # It may have been cut inside a figure.
-        lines = whole
-    _limits.check("elements", lines.count("\n"))
-    _limits.check("processes", lines.count("Process ID"))
-    log, gpus = Element("nvidia_smi_log"), 0
-    sections: list[tuple[int, Element]] = []  # Those that are open, each with its indent.
-    for line in lines.splitlines():
-        content = line.lstrip("> \t")
-        indent = len(line[: len(line) - len(content)].expandtabs(4))
+    before, title, after = text.partition(_TITLE)
+    body, first = (after, before.count("\n") + 1) if title else (before, 1)
+    # A title that is repeated before any GPU was doubled, and begins no other log.
+    heading = re.search(_HEADING, body)
+    end = body.find(_TITLE, heading.end() if heading else 0)
+    body = body if end < 0 else body[:end]
+    _limits.check("elements", body.count("\n"))
+    _limits.check("processes", body.count("Process ID"))
+    reader, lines = _Reader(first), body.split("\n")
+    for number, line in enumerate(lines, first):
+        reader.read(number, line.expandtabs())
+    if reader.is_in_gpu and re.search(r"[\d.:]$", lines[-1].rstrip()):
+        raise damaged(first + len(lines) - 1, "ends it with no line break, so it may be cut short")
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, first: int) -> None:
+        self._log = Element("nvidia_smi_log", line=str(first))
+        self._sections: list[tuple[int, Element]] = []  # Those that are open, with their indents.
+        self._gpus = 0
+        self._heading: tuple[int, int] | None = None  # The last line and its indent, if it was one.
+        self._least = 0  # The indent of a GPU's own lines.
+        self._break = 0  # The line that ended the last GPU.
+
+    @property
+    def is_in_gpu(self) -> bool:
+        return bool(self._sections)
+
+    def read(self, number: int, line: str) -> None:
+        content = line.lstrip("> ")
+        indent, content = len(line) - len(content), content.rstrip()
         if not content:
-            continue
-        if gpu := _GPU.match(line):
-            sections = [(indent, SubElement(log, "gpu", id=gpu[1]))]
-            _limits.check("GPUs", gpus := gpus + 1)
-            continue
-        while sections and sections[-1][0] >= indent:
-            sections.pop()
-        label, colon, value = content.partition(" :")
-        if sections or (colon and not gpus):
-            element = _add(sections[-1][1] if sections else log, label)
-            if colon:
-                element.text = value
-            else:
-                sections.append((indent, element))
-                _limits.check("levels of nesting", len(sections))
-    if any(not len(gpu) for gpu in log.iterfind("gpu")):
-        raise ValueError(
-            "a GPU in it has no indented lines. It was cut short, or pasting has lost the indents "
-            "that show its sections. Save it with `nvidia-smi -q > dump.txt`."
-        )
-    return log
+            return
+        self._end_heading(indent)
+        if gpu := re.fullmatch(_HEADING, content):
+            _limits.check("GPUs", self._gpus + 1)
+            self._sections = [(indent, SubElement(self._log, "gpu", id=gpu[1], line=str(number)))]
+            self._gpus, self._heading, self._least = self._gpus + 1, (number, indent), 0
+            return
+        if self._sections and indent <= self._sections[0][0]:
+            self._sections, self._break = [], number
+        label, *value = _COLON.split(content, maxsplit=1)
+        if self._sections:
+            self._read_in_gpu(number, indent, label, value)
+        elif self._gpus and _PADDED_COLON.search(line):
+            raise damaged(self._break, _INTERRUPTS)
+        elif re.fullmatch(rf".*[\s:|\]]{_HEADING}", content) and not self._gpus:
+            raise damaged(
+                number, "has something before its GPU, such as a number or a log's prefix"
+            )
+        elif value and not self._gpus:
+            _add(self._log, label, number).text = value[0]
+
+    def finish(self) -> Element:
+        self._end_heading(-1)
+        log, gpus = self._log, self._log.findall("gpu")
+        if gpus and log.find("attached_gpus") is None:
+            cause = "has a GPU with no `Attached GPUs` before it: the top is cut off or wrapped"
+            raise damaged(gpus[0].get("line"), cause)
+        has_readings = any(len(part) for gpu in gpus for part in gpu if part.tag != "processes")
+        for gpu in gpus:
+            if gpu.find("product_name") is None or not has_readings:
+                cause = "begins only an excerpt of a GPU, as from `-d`, grep, cutting or wrapping"
+                raise damaged(gpu.get("line"), cause)
+        return log
+
+    def _end_heading(self, next_indent: int) -> None:
+        heading, self._heading = self._heading, None
+        if heading and next_indent <= heading[1]:
+            raise damaged(heading[0], _IS_BARE)
+
+    def _read_in_gpu(self, number: int, indent: int, label: str, value: list[str]) -> None:
+        if ELISION.search(label):
+            raise damaged(number, "has '...' in place of lost lines")
+        if not label[:1].isalnum():
+            raise damaged(number, "starts with no label: it is wrapped, or has been marked")
+        self._least = self._least or indent
+        if indent < self._least:
+            raise damaged(number, _INTERRUPTS)
+        if value and label != "Name" and _PADDED_COLON.search(value[0]):
+            raise damaged(number, "has two lines run together")
+        while self._sections[-1][0] >= indent:
+            self._sections.pop()
+        element = _add(self._sections[-1][1], label, number)
+        if value:
+            element.text = value[0]
+        else:
+            self._sections.append((indent, element))
+            self._heading = number, indent
+            _limits.check("levels of nesting", len(self._sections))
 
 
-def _add(parent: Element, label: str) -> Element:
+def _add(parent: Element, label: str, line: int) -> Element:
     word = "_".join(re.findall("[a-z0-9]+", label[:100].lower())) or "_"
     path = _TAGS.get(parent.tag, {}).get(word, word)
     if not path:
@@ -141,8 +209,8 @@ def _add(parent: Element, label: str) -> Element:
     group, _, tag = (_PREFIXES.get(parent.tag, "") + path).rpartition("/")
     if parent.tag == "processes":  # One follows another, and each starts by repeating a label.
         is_next = not len(parent) or parent[-1].find(tag) is not None or len(parent[-1]) > 20
-        parent = SubElement(parent, "process_info") if is_next else parent[-1]
+        parent = SubElement(parent, "process_info", line=str(line)) if is_next else parent[-1]
     elif group:
         is_there = len(parent) and parent[-1].tag == group
-        parent = parent[-1] if is_there else SubElement(parent, group)
-    return SubElement(parent, tag)
+        parent = parent[-1] if is_there else SubElement(parent, group, line=str(line))
+    return SubElement(parent, tag, line=str(line))

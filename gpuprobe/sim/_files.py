@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,11 +11,18 @@ from .._decoding import encoding_of
 from ..errors import GpuProbeError
 from . import _capture, _dump
 from ._dump_text import is_text_dump
+from ._dump_xml import is_xml_dump
 
 Node = TypeVar("Node")
 
 _LARGEST = 50_000_000
 _HOW = "Make one with `nvidia-smi -q -x > dump.xml` or `gpuprobe capture -o machine.json`."
+# What web pages and word processors put in place of spaces and hyphens, and between letters.
+_PLAIN = {
+    **dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x3000], " "),
+    **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
+    **dict.fromkeys([0xAD, 0x200B, 0x200E, 0x2060, 0xFEFF], ""),
+}
 
 
 class UnreadableMachine(GpuProbeError, ValueError):
@@ -37,10 +45,11 @@ def load(path: str | os.PathLike[str], make_node: Callable[..., Node]) -> Node:
 def _parse(raw: bytes, name: str, make_node: Callable[..., Node]) -> Node:
     if len(raw) > _LARGEST:
         raise ValueError(f"it is over 50 MB, which is the limit for one machine. {_HOW}")
-    text = raw.decode(encoding_of(raw), "replace").lstrip("\ufeff")
-    if text.lstrip().startswith("{"):
+    text = raw.decode(encoding_of(raw), "replace").translate(_PLAIN)
+    text = re.sub(r"\r+\n?", "\n", text)
+    if _capture.is_capture(text):
         return _capture.parse(text, name, make_node)
-    if f"<{_dump.ROOT}" in text or is_text_dump(text):
+    if is_xml_dump(text) or is_text_dump(text):
         return _dump.parse(text, name, make_node)
     if not text.strip():
         found = "it is empty"
@@ -52,7 +61,7 @@ def _parse(raw: bytes, name: str, make_node: Callable[..., Node]) -> Node:
         found = "it is nvidia-smi's table, and only its full report (-q) can be loaded"
     else:
         found = (
-            "it is neither a capture nor from `nvidia-smi -q`, which "
-            "has a line such as `GPU 00000000:3B:00.0`"
+            "it is neither a capture nor all of `nvidia-smi -q`: from line 1 on there is no "
+            "line such as `GPU 00000000:3B:00.0`"
         )
     raise ValueError(f"{found}. {_HOW}")

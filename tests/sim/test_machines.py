@@ -6,6 +6,7 @@ import ctypes
 import io
 import json
 import math
+import os
 import re
 import socket
 import sys
@@ -121,7 +122,7 @@ def test_however_it_was_saved(how, tmp_path):
     assert sim.Node.load(tmp_path / "dump.xml") == sim.Node.load(OWN)
 
 
-def test_any_element_may_be_missing(tmp_path):
+def test_a_dump_that_is_written_by_hand_may_lack_any_element(tmp_path):
     for tag in sorted(set(re.findall(r"<(\w+)>", TEXT)) - {"nvidia_smi_log"}):
         (tmp_path / "a.xml").write_text(re.sub(f"(?s)<{tag}>.*?</{tag}>", "", TEXT))
         with sim.Simulation(tmp_path / "a.xml"):
@@ -152,8 +153,8 @@ def test_no_dtd_is_fetched(tmp_path):
         ("<html></html>", "neither"),
         ("| NVIDIA-SMI 580.95.05 |", r"only its full report \(-q\)"),
         (TEXT[:2000], "cut short"),
-        (TEXT.replace("</pci>", "</pcie>"), "broken at line 24"),
-        (TEXT.replace("83 C", "181 F"), "gpu_temp> holds '181 F'"),
+        (TEXT.replace("</pci>", "</pcie>"), "line 24 is where its XML is broken"),
+        (TEXT.replace("83 C", "181 F"), "line 54 holds '181 F' for <temperature/gpu_temp>"),
         ("<nvidia_smi_log></nvidia_smi_log>", "no <gpu>"),
         ('<!DOCTYPE a [<!ENTITY e "x">]><nvidia_smi_log>&e;</nvidia_smi_log>', "undefined entity"),
         (f"<nvidia_smi_log>{'<gpu/>' * 129}</nvidia_smi_log>", "128 GPUs"),
@@ -219,6 +220,33 @@ def test_a_capture_leaves_out_what_is_private_and_only_reads(tmp_path):
     assert "--force" in cli("capture", "-o", tmp_path / "a.json", "--simulate", status=1).stderr
 
 
+def test_a_capture_keeps_the_kind_of_each_process_and_no_word_of_it(gpu_sim, tmp_path):
+    gpu = gpu_sim.gpus[7]
+    gpu.add_process(5_000_101, "1MiB", "/usr/lib/xorg/Xorg -auth /home/zoe/cookie", graphics=True)
+    gpu.add_process(5_000_102, "1MiB", "/opt/zoe/nvidia-cuda-mps-server")
+    gpu.add_process(5_000_103, "1MiB", "train --api-key hunter2", mps=True)
+    gpu.add_process(os.getpid(), "1MiB")
+    cli("capture", "-o", tmp_path / "a.json")
+    assert not re.search(r"zoe|hunter|Xorg|api-key|python|/", (tmp_path / "a.json").read_text())
+    with sim.Simulation(tmp_path / "a.json"):
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByIndex(7)
+        lists = [
+            [each.pid for each in getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses")(handle)]
+            for kind in ("Graphics", "Compute", "MPSCompute")
+        ]
+        pynvml.nvmlShutdown()
+        assert lists == [[5_000_101], [5_000_102, os.getpid()], [5_000_103]]
+        assert gpuprobe.device(7).read("other_processes") == 1  # The client alone.
+
+
+def test_a_capture_leaves_out_a_network_cards_address(tmp_path):
+    wiring = sim.Wiring(cpus=[0], numa_nodes=[0], nic="enx0a1b2c3d4e5f")
+    with sim.Simulation(sim.Node(["H100"], wiring=[wiring])):
+        [gpu] = json.loads(cli("capture", "-o", "-").stdout)["gpus"]
+    assert gpu["wiring"]["nic"] == "enx000000000000"
+
+
 def test_a_captures_latencies_are_measured_and_replayed_on_request(tmp_path):
     with sim.Simulation("single", latencies={"nvmlDeviceGetPowerUsage": 0.02, "nvmlInit": 0.03}):
         cli("capture", "-o", tmp_path / "a.json")
@@ -251,6 +279,20 @@ def test_a_capture_keeps_a_lost_and_a_hung_gpu(gpu_sim, tmp_path):
 def test_the_stored_format():
     """Every later release must load this file, unchanged."""
     assert values(0) == EXPECTED | thermal(1.5, 0)
+
+
+def test_the_stored_format_of_version_2():
+    """It has no counts, and its processes have no kind."""
+    path = OWN.with_name("capture-v2.json")
+    stored = json.loads(path.read_text())["gpus"]
+    with sim.Simulation(path):
+        again = json.loads(cli("capture", "-o", "-").stdout)["gpus"]
+    for old, new in zip(stored, again, strict=True):
+        assert new["processes"] == [each | {"kind": "compute"} for each in old["processes"]]
+        assert new["wiring"] == old["wiring"]
+        assert old["facts"].items() <= new["facts"].items()
+        del old["metrics"]["energy"]  # It counts on.
+        assert old["metrics"].items() <= new["metrics"].items()
 
 
 # Where nvidia-smi puts each figure, written apart from the loader's table, and its unit.
