@@ -7,7 +7,7 @@ import os
 import re
 import sys
 
-_HIDDEN = "***"
+HIDDEN = "***"
 _LONGEST = 4000  # Characters. Some of the patterns take more than linear time.
 _SHORTEST_SECRET = 6  # A shorter value would be found in innocent words too.
 
@@ -43,16 +43,21 @@ def without_url_secrets(text: str) -> str:
 def without_secrets(text: str) -> str:
     """For text that may quote anything, such as an exception's. A long one is cut."""
     for value in sorted(_own_secrets(), key=len, reverse=True):
-        text = text.replace(value, _HIDDEN)
+        text = text.replace(value, HIDDEN)
     if len(text) > _LONGEST:  # With its last word, which the patterns could not tell in part.
         text = text[:_LONGEST].rpartition(" ")[0]
-    text = re.sub(_COMMAND, rf"Command '\1\2 {_HIDDEN}", text)
+    text = re.sub(_COMMAND, rf"Command '\1\2 {HIDDEN}", text)
     return _hide(_OF_MESSAGES, without_url_secrets(text))
+
+
+def is_secret(name: str) -> bool:
+    """Whether a variable or an option of that name holds a credential."""
+    return bool(re.search(f"(?i){_NAME}$", name[-40:]))
 
 
 def _hide(patterns: tuple[str, ...], text: str) -> str:
     for pattern in patterns:
-        text = re.sub(pattern, rf"\1{_HIDDEN}", text)
+        text = re.sub(pattern, rf"\1{HIDDEN}", text)
     return text
 
 
@@ -60,8 +65,4 @@ def _own_secrets() -> set[str]:
     """The values of this process's variables and options whose names say that they are secret."""
     words = [part for word in sys.argv[1:] for part in word.split("=", 1)]
     named = [*os.environ.items(), *itertools.pairwise(words)]
-    return {
-        value
-        for name, value in named
-        if len(value) >= _SHORTEST_SECRET and re.search(f"(?i){_NAME}$", name[-40:])
-    }
+    return {value for name, value in named if len(value) >= _SHORTEST_SECRET and is_secret(name)}

@@ -6,11 +6,19 @@ import sys
 import textwrap
 from contextlib import contextmanager
 
+import pytest
 from support import cli
 
 
 def report(folder, *options):
     return json.loads(cli("report", folder, "--json", *options).stdout)
+
+
+@pytest.fixture
+def nothing_runs(monkeypatch):
+    """So a report in this process need not wait to see whether a file still grows."""
+    for name in ("_STILL_WRITING", "_FINISHING_A_LINE"):
+        monkeypatch.setattr(f"gpuprobe._timeline.reporting.{name}", 0)
 
 
 def events_of(timeline, folder, phase):

@@ -17,6 +17,7 @@ SUFFIX = ".timeline.json"
 _HEAD, _TAIL = 1 << 20, 1 << 18  # Bytes, in which the header lies, and the last state.
 _LARGEST_FILE = 3 << 30
 _START = '[\n{"ph":"M","pid":'
+_FIRST_KEYS = ("id", "cell", "ph", "pid", "ts", "tid", "dur", "s", "name")
 _HEADER = re.compile(
     r'^[ \t]*\{"ph":"M","pid":\d+,"ts":[\d.]+,"name":"gpuprobe_timeline".*\n', re.M
 )
@@ -38,6 +39,7 @@ class Member:
     header: Json
     started: float
     ended: float
+    is_reformatted: bool = False
 
     @property
     def rank(self) -> int | None:
@@ -46,7 +48,7 @@ class Member:
 
     def read(self) -> str:
         """Its whole lines. A last one that was cut is left out."""
-        text = _text_of(self.path)
+        text = _as_written(self.path) if self.is_reformatted else _text_of(self.path)
         rest = text[text.rfind("\n") + 1 :]
         text = f"{text}\n" if parsed(rest) else text.removesuffix(rest)
         return text if text.startswith("[") else f"[\n{text}"
@@ -69,13 +71,17 @@ def timeline_files(folder: Path) -> list[Path]:
 
 def open_member(path: Path) -> Member:
     """It reads only the two ends, and so refuses a wrong file at once, however large."""
-    header = _header_of(path, _text_of(path, size=_HEAD))
-    size = path.stat().st_size
+    head, size = _text_of(path, size=_HEAD), path.stat().st_size
     if size > _LARGEST_FILE:
         raise NotATimeline(f"{path} is larger than 3 GiB, which no timeline is.")
-    seconds, state = last_moment(_text_of(path, start=max(0, size - _TAIL) // 4 * 4))
+    is_reformatted = '"gpuprobe_timeline"' in head and not (_HEADER.search(head) or _is_cut(head))
+    if is_reformatted:
+        head = tail = _as_written(path)
+    else:
+        tail = _text_of(path, start=max(0, size - _TAIL) // 4 * 4)
+    header, (seconds, state) = _header_of(path, head), last_moment(tail)
     started = on_latest_clock(header["started"], state)
-    return Member(path, header, started, started + seconds)
+    return Member(path, header, started, started + seconds, is_reformatted)
 
 
 def is_cut_in_a_line(path: Path) -> bool:
@@ -91,16 +97,29 @@ def _text_of(path: Path, start: int = 0, size: int = -1) -> str:
     return re.sub("\r\n?", "\n", text) if "\r" in text else text
 
 
+def _as_written(path: Path) -> str:
+    """After a formatter of JSON: one event on each line again, with its keys in their order."""
+
+    def in_order(fields: Json) -> Json:
+        return {key: fields[key] for key in _FIRST_KEYS if key in fields} | fields
+
+    try:
+        events = json.loads(_text_of(path), object_hook=in_order)
+    except json.JSONDecodeError as error:
+        raise Damaged(f"it was laid out anew, and line {error.lineno} is not whole JSON") from None
+    return "".join(f"{json.dumps(event, separators=(',', ':'))},\n" for event in events)
+
+
+def _is_cut(head: str) -> bool:
+    return _START.startswith(head[: len(_START)]) and head.count("\n") < 2
+
+
 def _header_of(path: Path, head: str) -> Json:
     if not (line := _HEADER.search(head)):
-        if _START.startswith(head[: len(_START)]) and head.count("\n") < 2 and "}}" not in head:
+        if _is_cut(head):
             raise CutShort(f"{path} ends before its first line does, so it holds nothing.")
         if '"gpuprobe_timeline"' in head:
-            raise NotATimeline(
-                f"{path} has been edited or laid out anew. A timeline has one event on each line, "
-                "with no spaces, and its keys in their order. After a formatter, `jq -c '.[]'` "
-                "restores that."
-            )
+            raise Damaged("in its first event, ph, pid or ts is missing or wrong")
         raise NotATimeline(
             f"{path} is not a timeline. Those are the *{SUFFIX} files that Timeline(folder) and "
             "`gpuprobe record --timeline` write, with one event on each line."

@@ -21,12 +21,11 @@ Json = dict[str, Any]
 _TIME = r'"pid":\d+,"ts":(\d{1,16}(?:\.\d+)?),'
 _END = r"[ \t,]*(?=\n)"
 _OUTLINE = re.compile(rf'\n[ \t]*(\{{"ph":"[MBEi]",{_TIME}[^\n]*\}}){_END}')
-_DETAIL = re.compile(
-    rf'\n[ \t]*(\{{"ph":"[XCi]",{_TIME}(?:"tid":\d+,"dur":(\d+(?:\.\d+)?),)?[^\n]*\}}){_END}'
-)
+_SPAN = r'"tid":\d+,"dur":(\d+(?:\.\d+)?),"name":"[^\n]*"\}'
+_READING = r'"name":"[^\n]*","args":\{"value":[-+.\de]+\}\}'
+_DETAIL = re.compile(rf'\n[ \t]*(\{{"ph":"[XC]",{_TIME}(?:{_SPAN}|{_READING})){_END}')
 _NO_EVENT = re.compile(
-    rf'\n(?![ \t]*(?:\{{"ph":"X",{_TIME}"tid":\d+,"dur":[\d.]+,"name":"[^\n]*"\}}'
-    rf'|\{{"ph":"C",{_TIME}"name":"[^\n]*","args":\{{"value":[-+.\de]+\}}\}}'
+    rf'\n(?![ \t]*(?:\{{"ph":"X",{_TIME}{_SPAN}|\{{"ph":"C",{_TIME}{_READING}'
     rf'|\{{"ph":"[MBEi]",{_TIME}[^\n]*\}}|[][]|){_END})(?=.)'
 )
 _TOTALS_OF = re.compile(r'"name":"gpuprobe_(totals","args":\{"id":\d+|state")')
@@ -126,14 +125,16 @@ def detail_of(text: str, since: float = 0) -> Iterator[Json]:
             yield event
     # A span that was open when the file was written stands there as a pair.
     for line, _ in _OUTLINE.findall(text):
-        if line.startswith(('{"ph":"B"', '{"ph":"E"')) and (event := parsed(line)):
-            stack = begun.setdefault(event["tid"], [])
-            if event["ph"] == "B":
-                stack.append(event)
-            elif stack:
-                first, has_moved = stack.pop(), "args" in event  # It goes on, on another track.
-                if event["ts"] >= earliest and not has_moved:
-                    yield first | {"ph": "X", "dur": round(event["ts"] - first["ts"], 3)}
+        if line.startswith('{"ph":"M"') or not (event := parsed(line)) or flaw_of(event):
+            continue
+        if event["ph"] == "i":
+            yield from [event] * (event["ts"] >= earliest)
+        elif event["ph"] == "B":
+            begun.setdefault(event["tid"], []).append(event)
+        elif stack := begun.get(event["tid"]):
+            first, has_moved = stack.pop(), "args" in event  # It goes on, on another track.
+            if event["ts"] >= earliest and not has_moved:
+                yield first | {"ph": "X", "dur": round(event["ts"] - first["ts"], 3)}
 
 
 def detail_whole_since(text: str, record: Record) -> float:

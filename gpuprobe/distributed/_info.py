@@ -12,6 +12,7 @@ from .._devices.lookup import device_count, devices, started_torch_device
 from .._launch.reading import host_name, process_groups, read_launch
 from .._optional import require
 from .._sampling.steps import reading, run_and_tidy
+from .._secrets import HIDDEN, is_secret, without_url_secrets
 from ..errors import DeviceNotFoundError, GpuProbeError
 from ._gathering import from_every_rank
 from ._isolate import ISOLATED
@@ -100,7 +101,7 @@ def get_gpu_info(model: Any = None) -> dict[str, Any]:
         },
         "parameter_sample": _parameter_sample(model),
         "env_vars": {
-            name: value
+            name: HIDDEN if is_secret(name) else without_url_secrets(value)
             for name, value in os.environ.items()
             if name.startswith("CUDA") or name in ("LOCAL_RANK", "RANK", "WORLD_SIZE")
         },

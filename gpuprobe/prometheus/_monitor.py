@@ -138,7 +138,9 @@ class Monitor:
 
     def _run(self) -> None:
         try:
-            while not self._stopping.acquire(timeout=_TICK if self._shown or self._complaint else 0):
+            while not self._stopping.acquire(
+                timeout=_TICK if self._shown or self._complaint else 0
+            ):
                 try:
                     self._keep_up(Finder(_TIMEOUT))
                 except GpuProbeError as error:

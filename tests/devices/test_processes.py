@@ -26,6 +26,19 @@ def test_a_programs_name(command):
     assert _program(command) == "python"
 
 
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("[celeryd: worker@node7:MainProcess] -active-", "celeryd"),
+        ("postgres: writer", "postgres"),
+        ("/opt/serve token=a/b", "serve"),
+        ("/opt/serve https://ann:pw@host/model", "serve"),
+    ],
+)
+def test_a_title_or_an_argument_is_no_part_of_it(command, name):
+    assert _program(command) == name
+
+
 DRIVERS = ["450.80.02", "470.82.01", "525.147.05", "535.54.03", "535.104.05", "580.95.05"]
 
 

@@ -35,6 +35,21 @@ def test_a_merged_trace_is_on_the_profilers_clock(tmp_path, suffix):
     assert sorted(abs(a - b) for a, b in zip(ours, theirs, strict=True))[4] < 2000
 
 
+def test_names_that_torch_writes_unescaped(tmp_path):
+    from torch.profiler import profile, record_function
+
+    names = ['say "hi"', "C:\\users\\x", "two\nlines\x01", '{"a": 1, "pid": 2}']
+    with gpuprobe.Timeline() as timeline, profile(with_stack=True) as profiler:
+        for name in names:
+            with gpuprobe.span("ours"), record_function(name):
+                pass
+    profiler.export_chrome_trace(str(path := tmp_path / "trace.json"))
+    timeline.save_trace(path, merge=path)
+    events = json.loads(path.read_text())["traceEvents"]
+    assert sum(each.get("cat") == "user_annotation" for each in events) == len(names)
+    assert sum(each["name"] == "ours" for each in events) == len(names)
+
+
 def test_a_wrong_merge_costs_no_file(tmp_path):
     with gpuprobe.Timeline() as timeline:
         (tmp_path / "a.json").write_text("[1")

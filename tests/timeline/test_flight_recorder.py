@@ -140,7 +140,7 @@ def test_version_1_opens():
     assert process["spans"]["epoch"]["devices"][0]["peak_memory"] == 2**30
 
 
-def test_a_cut_file_is_read_as_far_as_it_goes(tmp_path, capsys):
+def test_a_cut_file_is_read_as_far_as_it_goes(tmp_path, capsys, nothing_runs):
     from gpuprobe.cli import main
 
     whole, path, lengths = SAMPLE.read_bytes(), tmp_path / SAMPLE.name, []
@@ -195,7 +195,7 @@ def test_record_notes_how_a_command_ended(tmp_path, script, status, ending):
     cli("record", "--timeline", tmp_path, "--", "sh", "-c", script, status=status)
     [process] = report(tmp_path)["processes"]
     assert process["ending"].endswith(ending)
-    assert [*process["spans"]] == [f"sh -c '{script}'"]
+    assert [*process["spans"]] == ["sh"]
 
 
 def test_record_is_one_run_with_its_commands_own_timeline(tmp_path):

@@ -1,0 +1,1 @@
+from timelines import nothing_runs  # noqa: F401
