@@ -46,8 +46,8 @@ endif()
 find_package(pybind11 3.0 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/nvml/*.cpp csrc/engine/*.cpp csrc/timeline/*.cpp
-     csrc/python/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/nvml/*.cpp csrc/workers/*.cpp csrc/reading/*.cpp
+     csrc/sampling/*.cpp csrc/usage/*.cpp csrc/timeline/*.cpp csrc/python/*.cpp)
 file(GLOB os_sources CONFIGURE_DEPENDS csrc/os/*.cpp)
 if(WIN32)
   list(FILTER os_sources EXCLUDE REGEX "/posix\\.cpp$")

@@ -1,4 +1,4 @@
-"""The catalog of metrics, as csrc/engine/catalog.cpp defines it, and choosing from it."""
+"""The catalog of metrics, as csrc/reading/catalog.cpp defines it, and choosing from it."""
 
 from __future__ import annotations
 

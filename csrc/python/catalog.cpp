@@ -13,7 +13,7 @@ Names* by_name = nullptr;  // Never destroyed: it holds Python objects.
 
 py::object describe_metric(const std::string& name) {
   constexpr const char* kinds[] = {"gauge", "counter", "flags"};
-  const engine::Metric& row = engine::metric(metric_named(py::str(name).ptr()));
+  const reading::Metric& row = reading::metric(metric_named(py::str(name).ptr()));
   return record("unit"_a = row.unit.name, "kind"_a = kinds[static_cast<int>(row.kind)],
                 "interval"_a = row.interval, "period"_a = row.recipe.period,
                 "is_slow"_a = row.waits(), "about"_a = row.about);
@@ -21,7 +21,7 @@ py::object describe_metric(const std::string& name) {
 
 }  // namespace
 
-engine::MetricId metric_named(PyObject* name) {
+reading::MetricId metric_named(PyObject* name) {
   PyObject* id =
       PyUnicode_Check(name) ? PyDict_GetItemWithError(by_name->ids.ptr(), name) : nullptr;
   if (id) return PyLong_AsSize_t(id);
@@ -33,8 +33,8 @@ engine::MetricId metric_named(PyObject* name) {
   throw py::error_already_set();
 }
 
-std::vector<engine::MetricId> metrics_named(const py::tuple& names) {
-  std::vector<engine::MetricId> ids;
+std::vector<reading::MetricId> metrics_named(const py::tuple& names) {
+  std::vector<reading::MetricId> ids;
   ids.reserve(names.size());
   for (const py::handle name : names) ids.push_back(metric_named(name.ptr()));
   return ids;
@@ -42,8 +42,8 @@ std::vector<engine::MetricId> metrics_named(const py::tuple& names) {
 
 void register_catalog(py::module_& module) {
   by_name = new Names;
-  for (engine::MetricId id = 0; id < engine::metric_count(); ++id) {
-    by_name->ids[interned(engine::metric(id).name)] = id;
+  for (reading::MetricId id = 0; id < reading::metric_count(); ++id) {
+    by_name->ids[interned(reading::metric(id).name)] = id;
   }
   module.attr("METRIC_NAMES") = py::tuple(by_name->ids);
   module.def("describe_metric", describe_metric, "name"_a);

@@ -3,18 +3,18 @@
 
 #include <memory>
 
-#include "engine/plan.hpp"
 #include "python/bindings.hpp"
+#include "reading/plan.hpp"
 
 namespace gpuprobe::python {
 
 // Throws ValueError, with the nearest name, for anything else.
-engine::MetricId metric_named(PyObject* name);
-std::vector<engine::MetricId> metrics_named(const py::tuple& names);
+reading::MetricId metric_named(PyObject* name);
+std::vector<reading::MetricId> metrics_named(const py::tuple& names);
 
 // _core.Plan
 struct SharedPlan {
-  std::shared_ptr<const engine::Plan> plan;
+  std::shared_ptr<const reading::Plan> plan;
 };
 
 }  // namespace gpuprobe::python

@@ -16,12 +16,12 @@ namespace {
 
 struct DeviceObject {
   PyObject base;
-  std::shared_ptr<engine::Device> native;  // Shared, so that a native thread can keep it.
+  std::shared_ptr<reading::Device> native;  // Shared, so that a native thread can keep it.
 };
 
 PyTypeObject* device_type = nullptr;
 
-std::shared_ptr<engine::Device>& native_of(PyObject* self) {
+std::shared_ptr<reading::Device>& native_of(PyObject* self) {
   return reinterpret_cast<DeviceObject*>(self)->native;
 }
 
@@ -31,7 +31,7 @@ Value value_of(nvml::Status (*)(const nvml::Target&, Value&));
 template <auto read>
 GPUPROBE_HOT PyObject* reading(PyObject* self, const char* action) {
   return translating_exceptions([&] {
-    engine::Device& device = *native_of(self);
+    reading::Device& device = *native_of(self);
     decltype(value_of(read)) value{};
     const auto query = [&](const nvml::Target& target) { return read(target, value); };
     const nvml::Status status = without_gil([&] { return device.ask(query); });
@@ -46,8 +46,8 @@ nvml::Status read_free_memory(const nvml::Target& target, unsigned long long& by
   return status;
 }
 
-nvml::Reading read_here(engine::MetricId id, engine::Device& device) {
-  return without_gil([&] { return engine::read_directly(id, device); });
+nvml::Reading read_here(reading::MetricId id, reading::Device& device) {
+  return without_gil([&] { return reading::read_directly(id, device); });
 }
 
 PyObject* memory(PyObject* self, PyObject*) {
@@ -62,7 +62,7 @@ PyObject* power(PyObject* self, PyObject*) {
 // Through its plan, so that no reused value is older than this one, and the meter has it too.
 PyObject* energy(PyObject* self, PyObject*) {
   return translating_exceptions([&] {
-    const nvml::Reading read = read_here(engine::kEnergy, *native_of(self));
+    const nvml::Reading read = read_here(reading::kEnergy, *native_of(self));
     return nvml::ok(read.status) ? to_python(read.value)
                                  : raise_status(read.status, "read the energy", self);
   });
@@ -77,10 +77,10 @@ PyObject* processes(PyObject* self, PyObject*) {
   return reading<nvml::read_processes>(self, "list the processes");
 }
 
-nvml::Reading read_by_worker(const std::shared_ptr<const engine::Plan>& plan,
-                             const std::shared_ptr<engine::Device>& device, double timeout) {
+nvml::Reading read_by_worker(const std::shared_ptr<const reading::Plan>& plan,
+                             const std::shared_ptr<reading::Device>& device, double timeout) {
   nvml::session::prepare();
-  const Posted readout(std::make_shared<engine::Readout>(plan, engine::Devices{device}));
+  const Posted readout(std::make_shared<reading::Readout>(plan, reading::Devices{device}));
   readout->start();
   await_readout(*readout, timeout);
   return readout->collect()[0];
@@ -93,17 +93,17 @@ PyObject* read_metric(PyObject* self, PyObject* const* arguments, Py_ssize_t pos
   return translating_exceptions([&] {
     const auto [name, timeout_given, max_age_given] =
         read_parameters.match(arguments, positional, names);
-    const engine::MetricId id = metric_named(name);
+    const reading::MetricId id = metric_named(name);
     const std::optional<double> timeout = optional_seconds("timeout", timeout_given);
     const std::optional<double> max_age = optional_seconds("max_age", max_age_given);
-    const std::shared_ptr<engine::Device>& device = native_of(self);
+    const std::shared_ptr<reading::Device>& device = native_of(self);
     if (const auto recent = max_age ? device->recent(id).find(os::now() - *max_age) : std::nullopt)
       return to_python(recent->value);
 
     const nvml::Reading reading =
-        timeout ? read_by_worker(engine::plan_of(id), device, *timeout) : read_here(id, *device);
+        timeout ? read_by_worker(reading::plan_of(id), device, *timeout) : read_here(id, *device);
     if (nvml::ok(reading.status)) return to_python(reading.value);
-    return raise_status(reading.status, ("read " + std::string(engine::metric(id).name)).c_str(),
+    return raise_status(reading.status, ("read " + std::string(reading::metric(id).name)).c_str(),
                         self);
   });
 }
@@ -163,12 +163,12 @@ PyObject* device_new(PyTypeObject* type, PyObject* arguments, PyObject* keywords
     const auto known = [](int place) {
       return place < 0 ? std::nullopt : std::optional(static_cast<unsigned>(place));
     };
-    auto native = std::make_shared<engine::Device>(
-        engine::Identity{uuid, known(places[0]), known(places[1]), flags[0] != 0, flags[1] != 0,
-                         flags[2] != 0},
+    auto native = std::make_shared<reading::Device>(
+        reading::Identity{uuid, known(places[0]), known(places[1]), flags[0] != 0, flags[1] != 0,
+                          flags[2] != 0},
         flags[3] != 0);
     PyObject* self = type->tp_alloc(type, 0);
-    if (self) new (&native_of(self)) std::shared_ptr<engine::Device>(std::move(native));
+    if (self) new (&native_of(self)) std::shared_ptr<reading::Device>(std::move(native));
     return self;
   });
 }
@@ -193,7 +193,7 @@ template <typename Value>
 void define_fact(py::module_& module, const char* name, const char* action,
                  nvml::Status (*read)(const nvml::Library&, nvmlDevice_t, Value&)) {
   const auto fact = [=](py::handle object) -> py::object {
-    engine::Device& device = *native_device(object);
+    reading::Device& device = *native_device(object);
     Value value{};
     const auto query = [&](const nvml::Target& target) {
       return read(target.nvml, target.handle, value);
@@ -210,14 +210,14 @@ void define_fact(py::module_& module, const char* name, const char* action,
 
 }  // namespace
 
-const std::shared_ptr<engine::Device>& native_device(py::handle object) {
+const std::shared_ptr<reading::Device>& native_device(py::handle object) {
   if (!PyObject_TypeCheck(object.ptr(), device_type)) throw py::type_error("expected a Device");
   return native_of(object.ptr());
 }
 
-engine::Devices native_devices(const py::tuple& objects) {
+reading::Devices native_devices(const py::tuple& objects) {
   nvml::session::prepare();  // They are about to go to a worker.
-  engine::Devices devices;
+  reading::Devices devices;
   devices.reserve(objects.size());
   for (const py::handle object : objects) devices.push_back(native_device(object));
   return devices;

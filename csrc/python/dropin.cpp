@@ -7,10 +7,10 @@
 #include <optional>
 #include <vector>
 
-#include "engine/response_cache.hpp"
 #include "nvml/processes.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
+#include "reading/response_cache.hpp"
 
 namespace gpuprobe::python {
 namespace {
@@ -156,10 +156,10 @@ GPUPROBE_APART PyObject* answer_or_recall(const Bound& bound, std::array<unsigne
   const double max_age = max_age_of(bound.symbol, inputs[0]);
   if (max_age <= 0) return answer(call, result);
   return translating_exceptions([&] {
-    engine::ResponseCache& cache = engine::ResponseCache::instance();
-    const engine::ResponseCache::Key key = {reinterpret_cast<std::uintptr_t>(bound.function),
-                                            reinterpret_cast<std::uintptr_t>(bound.device),
-                                            inputs[0], inputs[1]};
+    reading::ResponseCache& cache = reading::ResponseCache::instance();
+    const reading::ResponseCache::Key key = {reinterpret_cast<std::uintptr_t>(bound.function),
+                                             reinterpret_cast<std::uintptr_t>(bound.device),
+                                             inputs[0], inputs[1]};
     const std::size_t length = size();
     if (cache.recall(key, max_age, bytes, length)) return result();
     return answer(
@@ -326,7 +326,7 @@ PyObject* fast_processes(PyObject*, Arguments arguments, Py_ssize_t count) {
 
 // Also the `errcheck` of each ctypes function that changes something: it passes on the result.
 PyObject* drop_recent_values(PyObject*, Arguments arguments, Py_ssize_t count) {
-  engine::drop_recent_values();
+  reading::drop_recent_values();
   return Py_NewRef(count ? arguments[0] : Py_None);
 }
 

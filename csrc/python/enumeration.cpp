@@ -1,5 +1,5 @@
 // The list of GPUs.
-#include "engine/enumeration.hpp"
+#include "reading/enumeration.hpp"
 
 #include <pybind11/stl.h>
 
@@ -21,8 +21,8 @@ py::object describe_entry(const nvml::GpuEntry& gpu) {
                 "mig_enabled"_a = gpu.mig_enabled, "product"_a = gpu.product, "slices"_a = slices);
 }
 
-py::object collect_listing(engine::Enumeration& enumeration) {
-  const engine::Listing listing = enumeration.collect();
+py::object collect_listing(reading::Enumeration& enumeration) {
+  const reading::Listing listing = enumeration.collect();
   py::list gpus;
   for (const nvml::GpuEntry& gpu : listing.gpus) gpus.append(describe_entry(gpu));
   return record("status"_a = listing.status, "gpus"_a = gpus, "is_final"_a = listing.is_final,
@@ -54,26 +54,26 @@ py::object started_cuda() {
 }  // namespace
 
 void register_enumeration(py::module_& module) {
-  define_class<engine::Enumeration>(module, "Enumeration")
+  define_class<reading::Enumeration>(module, "Enumeration")
       .def(py::init([](std::vector<std::string> uuids, double seconds) {
              nvml::session::prepare();
-             return std::make_unique<engine::Enumeration>(std::move(uuids), seconds);
+             return std::make_unique<reading::Enumeration>(std::move(uuids), seconds);
            }),
            "uuids"_a, "seconds"_a)
       .def("wait",
-           [](engine::Enumeration& self, double seconds) {
+           [](reading::Enumeration& self, double seconds) {
              // While a GPU is sick each call with a timeout lists again, and must not queue for the
              // GIL.
              const auto wait = [&](double until) { return self.wait(until); };
              return holding_the_gil_first(kLongestHoldInVain, seconds, wait, wait);
            })
-      .def("epoch", &engine::Enumeration::epoch)
+      .def("epoch", &reading::Enumeration::epoch)
       .def("collect", collect_listing);
   module.def("describe_gpu", describe_again, "index"_a);
   module.def("started_cuda_uuids", started_cuda);
-  module.def("listing_epoch", engine::listing_epoch);
-  module.def("is_any_worker_busy", engine::is_any_worker_busy);
-  module.def("dismiss_idle_threads", [] { without_gil(engine::dismiss_idle_threads); });
+  module.def("listing_epoch", reading::listing_epoch);
+  module.def("is_any_worker_busy", workers::is_any_worker_busy);
+  module.def("dismiss_idle_threads", [] { without_gil(workers::dismiss_idle_threads); });
 }
 
 }  // namespace gpuprobe::python

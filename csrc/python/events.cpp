@@ -9,13 +9,13 @@
 namespace gpuprobe::python {
 namespace {
 
-template <bool (engine::XidQueue::*wait)(double)>
+template <bool (reading::XidQueue::*wait)(double)>
 bool wait_on(const SharedXids& self, double seconds) {
   return answering_signals(seconds, [&](double step) { return (*self.native.*wait)(step); });
 }
 
 py::object take_xid(const SharedXids& self) {
-  const std::optional<engine::Xid> xid = self.native->take();
+  const std::optional<reading::Xid> xid = self.native->take();
   if (!xid) return py::none();
   return record("position"_a = xid->device, "code"_a = xid->code, "time"_a = xid->unix_time,
                 "gpu_instance"_a = xid->gpu_instance, "compute_instance"_a = xid->compute_instance);
@@ -24,7 +24,7 @@ py::object take_xid(const SharedXids& self) {
 }  // namespace
 
 void register_events(py::module_& module) {
-  using engine::XidQueue;
+  using reading::XidQueue;
   define_class<SharedXids>(module, "XidQueue")
       .def(py::init([](const py::tuple& gpus, std::size_t capacity, double step) {
         return SharedXids{std::make_shared<XidQueue>(native_devices(gpus), capacity, step)};

@@ -3,13 +3,13 @@
 
 #include <memory>
 
-#include "engine/events.hpp"
+#include "reading/events.hpp"
 
 namespace gpuprobe::python {
 
 // Python's share of a queue. A timeline's threads have one too.
 struct SharedXids {
-  std::shared_ptr<engine::XidQueue> native;
+  std::shared_ptr<reading::XidQueue> native;
 };
 
 }  // namespace gpuprobe::python

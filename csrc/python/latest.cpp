@@ -9,7 +9,7 @@ namespace {
 
 struct State {
   py::object owner;  // Keeps `sampler` alive.
-  const engine::Sampler* sampler;
+  const sampling::Sampler* sampler;
   py::dict rows;     // By metric, its first cell.
   py::dict columns;  // By CUDA ordinal. Both hold only str and int, and never change.
 };
@@ -22,11 +22,11 @@ struct LatestObject {
 State*& state_of(PyObject* self) { return reinterpret_cast<LatestObject*>(self)->state; }
 
 // Null unless these are a known metric and ordinal, of a sampler that has started in this process.
-const engine::Sampler::Cell* usual_cell(const State& state, PyObject* metric, PyObject* device) {
+const sampling::Sampler::Cell* usual_cell(const State& state, PyObject* metric, PyObject* device) {
   if (!device || !PyUnicode_CheckExact(metric) || !PyLong_CheckExact(device)) return nullptr;
   PyObject* row = PyDict_GetItemWithError(state.rows.ptr(), metric);
   PyObject* column = PyDict_GetItemWithError(state.columns.ptr(), device);
-  const engine::Sampler& sampler = *state.sampler;
+  const sampling::Sampler& sampler = *state.sampler;
   if (!row || !column || sampler.ring().written() == 0 || sampler.is_inherited()) return nullptr;
   const auto at = static_cast<std::size_t>(PyLong_AsSsize_t(row) + PyLong_AsSsize_t(column));
   return at < sampler.cell_count() ? &sampler.cell(at) : nullptr;
@@ -42,7 +42,7 @@ PyObject* latest(PyObject* self, PyObject* const* arguments, Py_ssize_t position
     const auto [metric, device, max_age_given] =
         latest_parameters.match(arguments, positional, names);
     const std::optional<double> max_age = optional_seconds("max_age", max_age_given);
-    if (const engine::Sampler::Cell* cell = usual_cell(*state, metric, device)) {
+    if (const sampling::Sampler::Cell* cell = usual_cell(*state, metric, device)) {
       const double asked_at = cell->asked_at.load(std::memory_order_acquire);
       const double value = cell->value.load(std::memory_order_relaxed);
       if (!max_age || (value == value && os::now() - asked_at <= *max_age))
@@ -66,7 +66,7 @@ int latest_init(PyObject* self, PyObject* arguments, PyObject*) {
   }
   const PyObject* done = translating_exceptions([&] {
     if (state_of(self)) throw std::logic_error("a Sampler cannot be initialised twice");
-    const engine::Sampler* sampler = py::handle(owner).cast<const OwnedSampler&>().native.get();
+    const sampling::Sampler* sampler = py::handle(owner).cast<const OwnedSampler&>().native.get();
     state_of(self) = new State{py::reinterpret_borrow<py::object>(owner), sampler,
                                py::reinterpret_borrow<py::dict>(rows),
                                py::reinterpret_borrow<py::dict>(columns)};

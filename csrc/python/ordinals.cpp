@@ -10,11 +10,11 @@
 #include <optional>
 #include <string>
 
-#include "engine/enumeration.hpp"
 #include "os/host.hpp"
 #include "python/arguments.hpp"
 #include "python/device.hpp"
 #include "python/gil.hpp"
+#include "reading/enumeration.hpp"
 
 namespace gpuprobe::python {
 namespace {
@@ -74,7 +74,7 @@ Kept* kept = nullptr;  // Never destroyed: it holds Python objects.
 py::object kept_column(Column column, bool must_last = true) {
   const Variables variables = read_variables();
   const py::scoped_critical_section lock(kept->guard);
-  const bool holds = (kept->is_lasting || !must_last) && kept->epoch == engine::listing_epoch() &&
+  const bool holds = (kept->is_lasting || !must_last) && kept->epoch == reading::listing_epoch() &&
                      equal(kept->visible, variables.visible) && equal(kept->order, variables.order);
   return py::reinterpret_borrow<py::object>(holds ? PyTuple_GET_ITEM(kept->columns.ptr(), column)
                                                   : nullptr);

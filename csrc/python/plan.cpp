@@ -3,12 +3,12 @@
 
 #include <cstring>
 
-#include "engine/budget.hpp"
 #include "python/arguments.hpp"
 #include "python/catalog.hpp"
 #include "python/device.hpp"
 #include "python/gil.hpp"
 #include "python/waiting.hpp"
+#include "sampling/budget.hpp"
 
 namespace gpuprobe::python {
 namespace {
@@ -16,7 +16,7 @@ namespace {
 // Gives the values as the bytes of a float64 table shaped (metrics, devices). With them comes None,
 // or, if any reading failed or is of the host's memory, the status of each cell and those devices'
 // positions.
-py::tuple as_table(const engine::Plan& plan, const std::vector<nvml::Reading>& readings) {
+py::tuple as_table(const reading::Plan& plan, const std::vector<nvml::Reading>& readings) {
   const py::object table = checked(PyByteArray_FromStringAndSize(
       nullptr, static_cast<Py_ssize_t>(readings.size() * sizeof(double))));
   char* const cells = PyByteArray_AS_STRING(table.ptr());
@@ -41,7 +41,7 @@ py::tuple as_table(const engine::Plan& plan, const std::vector<nvml::Reading>& r
 }
 
 // By device, for callers that have no use for an array and must not wait for NumPy's import.
-py::list by_device(const engine::Plan& plan, const std::vector<nvml::Reading>& readings) {
+py::list by_device(const reading::Plan& plan, const std::vector<nvml::Reading>& readings) {
   const std::size_t width = plan.metrics().size();
   py::list answers;
   for (std::size_t first = 0; first < readings.size(); first += width) {
@@ -60,21 +60,21 @@ py::list by_device(const engine::Plan& plan, const std::vector<nvml::Reading>& r
 }
 
 // None leaves it to each costly metric's period.
-engine::Reuse reuse_for(std::optional<double> max_age) { return {max_age.value_or(0), !max_age}; }
+reading::Reuse reuse_for(std::optional<double> max_age) { return {max_age.value_or(0), !max_age}; }
 
 // (plan, devices, max_age). pybind11's dispatch would cost as much as a GPU's quick metrics do.
 PyObject* read_table(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   if (count != 3 || !PyTuple_Check(arguments[1]))
     return PyErr_Format(PyExc_TypeError, "read_table takes a plan, a tuple and an age");
   return translating_exceptions([&] {
-    const engine::Plan& plan = *py::handle(arguments[0]).cast<const SharedPlan&>().plan;
-    const engine::Reuse reuse = reuse_for(optional_seconds("max_age", arguments[2]));
-    std::vector<engine::Device*> devices(static_cast<std::size_t>(PyTuple_GET_SIZE(arguments[1])));
+    const reading::Plan& plan = *py::handle(arguments[0]).cast<const SharedPlan&>().plan;
+    const reading::Reuse reuse = reuse_for(optional_seconds("max_age", arguments[2]));
+    std::vector<reading::Device*> devices(static_cast<std::size_t>(PyTuple_GET_SIZE(arguments[1])));
     for (std::size_t i = 0; i < devices.size(); ++i)
       devices[i] = native_device(PyTuple_GET_ITEM(arguments[1], i)).get();
     std::vector<nvml::Reading> readings(devices.size() * plan.metrics().size());
     without_gil([&] {
-      engine::read_directly(plan, devices.data(), devices.size(), readings.data(), reuse);
+      reading::read_directly(plan, devices.data(), devices.size(), readings.data(), reuse);
     });
     return as_table(plan, readings).release().ptr();
   });
@@ -83,17 +83,17 @@ PyMethodDef plan_functions[] = {{"read_table", as_method(read_table), METH_FASTC
 
 // For somebody who keeps reading the plan and the device's process lists; 0 if all are cheap.
 double affordable_interval(const SharedPlan& self, py::handle object) {
-  engine::Device& device = *native_device(object);
+  reading::Device& device = *native_device(object);
   const double lists = device.list_cost().is_costly() ? device.list_cost().seconds() : 0;
-  return engine::affordable_interval(lists + self.plan->cost(device, engine::Lane::kQuick));
+  return sampling::affordable_interval(lists + self.plan->cost(device, workers::Lane::kQuick));
 }
 
-using PostedReadout = Posted<engine::Readout>;
+using PostedReadout = Posted<reading::Readout>;
 
 std::unique_ptr<PostedReadout> post_readout(const SharedPlan& self, const py::tuple& devices,
                                             std::optional<double> max_age, bool skips_hung) {
   auto readout = std::make_unique<PostedReadout>(
-      std::make_shared<engine::Readout>(self.plan, native_devices(devices), reuse_for(max_age)));
+      std::make_shared<reading::Readout>(self.plan, native_devices(devices), reuse_for(max_age)));
   (*readout)->start(skips_hung);
   return readout;
 }
@@ -104,7 +104,7 @@ void register_plan(py::module_& module) {
   if (PyModule_AddFunctions(module.ptr(), plan_functions) < 0) throw py::error_already_set();
   define_class<WakeupSocket>(module, "WakeupSocket").def(py::init<std::intptr_t>());
 
-  define_batch<engine::Readout>(module, "Readout")
+  define_batch<reading::Readout>(module, "Readout")
       .def("collect",
            [](const PostedReadout& self) {
              self->withdraw();
@@ -115,7 +115,7 @@ void register_plan(py::module_& module) {
 
   define_class<SharedPlan>(module, "Plan")
       .def(py::init([](const py::tuple& names) {
-        return SharedPlan{std::make_shared<engine::Plan>(metrics_named(names))};
+        return SharedPlan{std::make_shared<reading::Plan>(metrics_named(names))};
       }))
       .def("affordable_interval", affordable_interval)
       .def("post", post_readout, "devices"_a, "max_age"_a = 0.0, "skips_hung"_a = false);

@@ -1,19 +1,19 @@
 // Facts, process lists and latencies, from the workers. Nothing here is hot.
 #include <pybind11/stl.h>
 
-#include "engine/fact_readout.hpp"
-#include "engine/process_readout.hpp"
-#include "engine/timing.hpp"
 #include "os/processes.hpp"
 #include "python/device.hpp"
 #include "python/waiting.hpp"
+#include "reading/fact_readout.hpp"
+#include "reading/process_readout.hpp"
+#include "reading/timing.hpp"
 
 namespace gpuprobe::python {
 namespace {
 
-using PostedFacts = Posted<engine::FactReadout>;
-using PostedProcesses = Posted<engine::ProcessReadout>;
-using PostedTiming = Posted<engine::Timing>;
+using PostedFacts = Posted<reading::FactReadout>;
+using PostedProcesses = Posted<reading::ProcessReadout>;
+using PostedTiming = Posted<reading::Timing>;
 
 template <typename Value>
 py::object outcome(nvml::Status status, Value&& value) {
@@ -32,14 +32,14 @@ std::unique_ptr<Posted<Kind>> post(Arguments&&... arguments) {
 std::unique_ptr<PostedFacts> post_facts(
     const std::vector<std::tuple<std::string, py::handle, py::handle>>& asked) {
   const auto native = [](py::handle gpu) { return gpu.is_none() ? nullptr : native_device(gpu); };
-  std::vector<engine::Question> questions;
+  std::vector<reading::FactQuery> questions;
   for (const auto& [name, gpu, peer] : asked) {
     const nvml::Fact* fact = nvml::find_fact(name);
     if (!fact) throw py::key_error(name);
     questions.push_back({*fact, native(gpu), native(peer)});
   }
   nvml::session::prepare();
-  return post<engine::FactReadout>(std::move(questions));
+  return post<reading::FactReadout>(std::move(questions));
 }
 
 py::object fact_at(const PostedFacts& self, std::size_t position) {
@@ -55,7 +55,7 @@ py::object fact_at(const PostedFacts& self, std::size_t position) {
 py::object processes_at(const PostedProcesses& self, std::size_t position) {
   const auto processes = self->outcome(position);
   py::list listed;
-  for (const engine::NamedProcess& process : processes.value) {
+  for (const reading::NamedProcess& process : processes.value) {
     listed.append(record("pid"_a = process.pid, "used_memory"_a = process.used_memory,
                          "is_mps_client"_a = process.kind == nvml::Process::kMpsClient,
                          "is_mps_server"_a = nvml::is_mps_server(process.command),
@@ -67,19 +67,19 @@ py::object processes_at(const PostedProcesses& self, std::size_t position) {
 
 std::unique_ptr<PostedTiming> post_timing(py::handle device, unsigned rounds) {
   nvml::session::prepare();
-  return post<engine::Timing>(device.is_none() ? nullptr : native_device(device), rounds);
+  return post<reading::Timing>(device.is_none() ? nullptr : native_device(device), rounds);
 }
 
 }  // namespace
 
 void register_readouts(py::module_& module) {
-  define_batch<engine::FactReadout>(module, "FactReadout")
+  define_batch<reading::FactReadout>(module, "FactReadout")
       .def(py::init(&post_facts))
       .def("outcome", fact_at);
 
-  define_batch<engine::ProcessReadout>(module, "ProcessReadout")
+  define_batch<reading::ProcessReadout>(module, "ProcessReadout")
       .def(py::init([](const py::tuple& devices) {
-        return post<engine::ProcessReadout>(native_devices(devices));
+        return post<reading::ProcessReadout>(native_devices(devices));
       }))
       .def("outcome", processes_at);
 
@@ -88,7 +88,7 @@ void register_readouts(py::module_& module) {
              [](unsigned pid) { return os::is_this_process(pid) || os::is_descendant(pid); });
   module.def("note_child", os::note_child);
 
-  define_batch<engine::Timing>(module, "Timing")
+  define_batch<reading::Timing>(module, "Timing")
       .def(py::init(&post_timing), "device"_a, "rounds"_a)
       .def("collect", [](const PostedTiming& self) { return self->collect(); });
 }

@@ -5,18 +5,18 @@
 
 #include <array>
 
-#include "engine/window.hpp"
 #include "python/catalog.hpp"
 #include "python/device.hpp"
 #include "python/table.hpp"
 #include "python/waiting.hpp"
+#include "usage/window.hpp"
 
 namespace gpuprobe::python {
 namespace {
 
-using Phase = engine::Sampler::Phase;
-using Pace = engine::Sampler::Pace;
-using Counting = engine::Window::Counting;
+using Phase = sampling::Sampler::Phase;
+using Pace = sampling::Sampler::Pace;
+using Counting = usage::Window::Counting;
 
 std::unique_ptr<OwnedSampler> make_sampler(const py::tuple& devices, const py::tuple& metrics,
                                            std::vector<double> intervals, const py::set& exact,
@@ -31,18 +31,18 @@ std::unique_ptr<OwnedSampler> make_sampler(const py::tuple& devices, const py::t
     const Pace usual = background.contains(name) ? Pace::kBackground : Pace::kBudgeted;
     paces.push_back(exact.contains(name) ? Pace::kExact : usual);
   }
-  return std::make_unique<OwnedSampler>(std::make_shared<engine::Sampler>(
+  return std::make_unique<OwnedSampler>(std::make_shared<sampling::Sampler>(
       native_devices(devices), metrics_named(metrics), std::move(intervals), std::move(paces),
       capacity, recorded));
 }
 
-template <bool (engine::Sampler::*wait)(double)>
-bool await(engine::Sampler& sampler, double seconds) {
+template <bool (sampling::Sampler::*wait)(double)>
+bool await(sampling::Sampler& sampler, double seconds) {
   return (sampler.*wait)(0) ||
          answering_signals(seconds, [&](double step) { return (sampler.*wait)(step); });
 }
-constexpr auto await_first_sample = await<&engine::Sampler::wait_until_running>;
-constexpr auto await_thread = await<&engine::Sampler::wait_until_ended>;
+constexpr auto await_first_sample = await<&sampling::Sampler::wait_until_running>;
+constexpr auto await_thread = await<&sampling::Sampler::wait_until_ended>;
 
 bool start_sampler(const OwnedSampler& self, double seconds) {
   nvml::session::prepare();
@@ -56,13 +56,13 @@ bool start_sampler(const OwnedSampler& self, double seconds) {
   return true;
 }
 
-const engine::Sampler::Cell& cell_of(const OwnedSampler& self, std::size_t at) {
+const sampling::Sampler::Cell& cell_of(const OwnedSampler& self, std::size_t at) {
   if (at >= self.native->cell_count()) throw py::index_error("no such cell");
   return self.native->cell(at);
 }
 
 py::object describe_cell(const OwnedSampler& self, std::size_t at) {
-  const engine::Sampler::Cell& cell = cell_of(self, at);
+  const sampling::Sampler::Cell& cell = cell_of(self, at);
   double age = 0;
   nvml::Reading reading{};
   self.native->between_answers([&] {
@@ -75,16 +75,16 @@ py::object describe_cell(const OwnedSampler& self, std::size_t at) {
 
 // By metric, the fields of `LastReading` in gpuprobe/_sampling/sampler.py.
 py::list last_readings(const OwnedSampler& self, std::size_t device) {
-  const engine::Sampler& sampler = *self.native;
+  const sampling::Sampler& sampler = *self.native;
   if (device >= sampler.devices().size()) throw py::index_error("no such device");
   std::vector<std::tuple<double, nvml::Status, double, bool, bool>> cells;
   self.native->between_answers([&] {
     const double now = os::now();
-    const bool is_hung[] = {sampler.is_silent(device, engine::Lane::kQuick),
-                            sampler.is_silent(device, engine::Lane::kSlow)};
+    const bool is_hung[] = {sampler.is_silent(device, workers::Lane::kQuick),
+                            sampler.is_silent(device, workers::Lane::kSlow)};
     for (std::size_t i = 0; i < sampler.metrics().size(); ++i) {
-      const engine::Sampler::Cell& cell = sampler.cell(sampler.cell_at(i, device));
-      const bool is_slow = engine::metric(sampler.metrics()[i]).waits();
+      const sampling::Sampler::Cell& cell = sampler.cell(sampler.cell_at(i, device));
+      const bool is_slow = reading::metric(sampler.metrics()[i]).waits();
       cells.emplace_back(cell.value, cell.status, now - cell.asked_at - sampler.interval(i, device),
                          cell.rationed_to == 0 && !is_slow, is_hung[is_slow]);
     }
@@ -93,10 +93,10 @@ py::list last_readings(const OwnedSampler& self, std::size_t device) {
 }
 
 py::object counters(const OwnedSampler& self) {
-  const engine::Sampler& sampler = *self.native;
+  const sampling::Sampler& sampler = *self.native;
   py::list devices;
   for (std::size_t device = 0; device < sampler.devices().size(); ++device) {
-    const engine::Sampler::DeviceState& state = sampler.state(device);
+    const sampling::Sampler::DeviceState& state = sampler.state(device);
     const bool is_silent = sampler.is_silent(device);
     devices.append(record("failures"_a = state.failures.load(),
                           "last_status"_a = is_silent ? nvml::kSilent : state.last_failure.load()));
@@ -107,7 +107,7 @@ py::object counters(const OwnedSampler& self) {
 
 // By metric: how often it is read now, on the device that reads it least.
 std::vector<double> intervals_now(const OwnedSampler& self) {
-  const engine::Sampler& sampler = *self.native;
+  const sampling::Sampler& sampler = *self.native;
   std::vector<double> intervals(sampler.metrics().size());
   for (std::size_t i = 0; i < intervals.size(); ++i) {
     for (std::size_t device = 0; device < sampler.devices().size(); ++device)
@@ -135,24 +135,24 @@ struct Cursor {
 
 std::size_t copy_rows(const OwnedSampler& self, std::uint64_t first, std::size_t rows,
                       const py::buffer& table) {
-  const engine::Ring& ring = self.native->ring();
+  const sampling::Ring& ring = self.native->ring();
   const Table cells(table, rows * ring.width());
   return without_gil([&] { return ring.copy(first, rows, cells.data()); });
 }
 
 // Waits just long enough for a worker that does not answer to count as hung from then on. On many
 // GPUs the costly calls alone can take a part of that.
-void await_end(engine::Ends& ends) {
+void await_end(usage::Ends& ends) {
   constexpr double kLongestCost = 0.25;
   const double extra = 0.02 + std::min(ends.cost(), kLongestCost);
-  await_readout(ends, engine::patience(engine::Lane::kQuick) + extra);
+  await_readout(ends, workers::patience(workers::Lane::kQuick) + extra);
 }
 
 // Null if the sampler has stopped for good. `counts` is None for a window with no energy, and
 // else whether it must read the counter at both ends.
-std::unique_ptr<engine::Window> open_window(const OwnedSampler& self,
-                                            std::vector<std::size_t> columns,
-                                            const SharedPlan& plan, std::optional<bool> counts) {
+std::unique_ptr<usage::Window> open_window(const OwnedSampler& self,
+                                           std::vector<std::size_t> columns, const SharedPlan& plan,
+                                           std::optional<bool> counts) {
   const Counting counting = !counts   ? Counting::kNever
                             : *counts ? Counting::kAlways
                                       : Counting::kWhereAffordable;
@@ -160,7 +160,7 @@ std::unique_ptr<engine::Window> open_window(const OwnedSampler& self,
   nvml::session::prepare();
   if (!self.native->hold()) return nullptr;
   auto window =
-      std::make_unique<engine::Window>(self.native, std::move(columns), plan.plan, counting);
+      std::make_unique<usage::Window>(self.native, std::move(columns), plan.plan, counting);
   await_first_sample(*self.native, kLongestStart);
   const Posted ends(window->read_first_end());
   await_end(*ends);
@@ -169,7 +169,7 @@ std::unique_ptr<engine::Window> open_window(const OwnedSampler& self,
 }
 
 // Gives its length. It waits at most `seconds` for the last sample of a sampler that ends with it.
-double close_window(engine::Window& window, double seconds) {
+double close_window(usage::Window& window, double seconds) {
   const double until = os::now() + seconds;
   try {
     {
@@ -190,7 +190,7 @@ double close_window(engine::Window& window, double seconds) {
 // Never released. A window has dozens of tallies, and record() would make these names for each.
 std::array<PyObject*, 6> tally_fields;
 
-py::object describe_tally(const engine::Tally& tally) {
+py::object describe_tally(const usage::Tally& tally) {
   const py::object values[] = {py::float_(tally.start),   py::float_(tally.end),
                                py::float_(tally.peak),    py::float_(tally.integral),
                                py::float_(tally.seconds), py::cast(tally.seconds_by_flags)};
@@ -200,18 +200,18 @@ py::object describe_tally(const engine::Tally& tally) {
   return described;
 }
 
-py::list window_results(const engine::Window& window) {
+py::list window_results(const usage::Window& window) {
   std::vector<py::object> names;
   names.reserve(window.metrics().size());
-  for (const engine::MetricId id : window.metrics())
-    names.push_back(interned(engine::metric(id).name));
+  for (const reading::MetricId id : window.metrics())
+    names.push_back(interned(reading::metric(id).name));
   py::list devices;
   for (std::size_t device = 0; device < window.width(); ++device) {
     py::dict tallies;
     for (std::size_t i = 0; i < window.metrics().size(); ++i) {
       tallies[names[i]] = describe_tally(window.tally(i, device));
     }
-    const engine::Trouble& trouble = window.trouble(device);
+    const usage::Trouble& trouble = window.trouble(device);
     devices.append(record("tallies"_a = tallies, "status"_a = trouble.status,
                           "since"_a = trouble.since, "was_silent"_a = trouble.was_silent,
                           "joules"_a = window.energy(device).joules,
@@ -228,9 +228,9 @@ void register_sampler(py::module_& module) {
   const char* const fields[] = {"start", "end", "peak", "integral", "seconds", "seconds_by_flags"};
   for (std::size_t i = 0; i < tally_fields.size(); ++i)
     tally_fields[i] = interned(fields[i]).release().ptr();
-  module.attr("PATIENCE") = engine::patience(engine::Lane::kQuick);
-  module.attr("SLOW_PATIENCE") = engine::patience(engine::Lane::kSlow);
-  define_class<engine::Window>(module, "Window")
+  module.attr("PATIENCE") = workers::patience(workers::Lane::kQuick);
+  module.attr("SLOW_PATIENCE") = workers::patience(workers::Lane::kSlow);
+  define_class<usage::Window>(module, "Window")
       .def("close", close_window)
       .def("results", window_results);
 

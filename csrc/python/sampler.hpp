@@ -3,18 +3,18 @@
 
 #include <memory>
 
-#include "engine/sampler.hpp"
+#include "sampling/sampler.hpp"
 
 namespace gpuprobe::python {
 
 // Python's share of a sampler. When it goes, nobody is left to read, and the thread is told to end.
 struct OwnedSampler {
-  explicit OwnedSampler(std::shared_ptr<engine::Sampler> sampler) : native(std::move(sampler)) {}
+  explicit OwnedSampler(std::shared_ptr<sampling::Sampler> sampler) : native(std::move(sampler)) {}
   ~OwnedSampler() { native->abandon(); }
   OwnedSampler(const OwnedSampler&) = delete;
   OwnedSampler& operator=(const OwnedSampler&) = delete;
 
-  const std::shared_ptr<engine::Sampler> native;
+  const std::shared_ptr<sampling::Sampler> native;
 };
 
 }  // namespace gpuprobe::python

@@ -3,9 +3,6 @@
 
 #include <memory>
 
-#include "engine/recent.hpp"
-#include "engine/sampler.hpp"
-#include "engine/worker.hpp"
 #include "nvml/session.hpp"
 #include "os/awake_clock.hpp"
 #include "os/fork.hpp"
@@ -13,6 +10,9 @@
 #include "python/arguments.hpp"
 #include "python/errors.hpp"
 #include "python/gil.hpp"
+#include "reading/recent.hpp"
+#include "sampling/sampler.hpp"
+#include "workers/worker.hpp"
 
 namespace gpuprobe::python {
 namespace {
@@ -65,10 +65,10 @@ py::object find_library() {
 void shut_down() {
   nvml::note_environment();
   without_gil([] {
-    engine::Sampler::end_lingering();
-    engine::drop_recent_values();
+    sampling::Sampler::end_lingering();
+    reading::drop_recent_values();
     nvml::session::shutdown();
-    engine::dismiss_idle_threads();
+    workers::dismiss_idle_threads();
   });
 }
 

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <memory>
 
-#include "engine/readout.hpp"
 #include "os/awake_clock.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
+#include "reading/readout.hpp"
 
 namespace gpuprobe::python {
 
@@ -44,7 +44,7 @@ bool holding_the_gil_first(double hold, double seconds, First&& first, Wait&& wa
   return wait_for(std::min(seconds, hold), first) || answering_signals(end - os::awake_now(), wait);
 }
 
-inline bool await_readout(engine::Readout& readout, double seconds) {
+inline bool await_readout(reading::Readout& readout, double seconds) {
   return holding_the_gil_first(
       kLongestHold, seconds,
       [&](double due) { return readout.is_quick() && readout.wait(due, kLongestHoldInVain); },
@@ -86,7 +86,7 @@ py::class_<Posted<Kind>> define_batch(py::module_& module, const char* name) {
   return define_class<Posted<Kind>>(module, name)
       .def("wait",
            [](Self self, double seconds) {
-             if constexpr (std::is_same_v<Kind, engine::Readout>) {
+             if constexpr (std::is_same_v<Kind, reading::Readout>) {
                return await_readout(*self, seconds);
              } else {
                return answering_signals(seconds, [&](double step) { return self->wait(step); });

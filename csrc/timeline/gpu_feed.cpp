@@ -14,8 +14,8 @@ constexpr double kGrace = 0.25;
 
 }  // namespace
 
-GpuFeed::GpuFeed(std::shared_ptr<engine::Sampler> sampler, std::shared_ptr<engine::XidQueue> xids,
-                 std::vector<Series> series, double origin)
+GpuFeed::GpuFeed(std::shared_ptr<sampling::Sampler> sampler,
+                 std::shared_ptr<reading::XidQueue> xids, std::vector<Series> series, double origin)
     : sampler_(std::move(sampler)),
       xids_(std::move(xids)),
       series_(std::move(series)),
@@ -35,21 +35,22 @@ GpuFeed::~GpuFeed() {
   for (const auto& device : sampler_->devices()) device->meter().close(os::now());
 }
 
-std::vector<engine::Kind> GpuFeed::kinds() const {
-  std::vector<engine::Kind> kinds;
+std::vector<reading::Kind> GpuFeed::kinds() const {
+  std::vector<reading::Kind> kinds;
   for (std::size_t cell = 0; cell < states_.size() * series_.size(); ++cell) {
     const auto [metric, mask] = series_[cell % series_.size()];
     const bool is_derived = metric == Series::kMeter || mask;
     kinds.push_back(
-        is_derived ? engine::Kind::kGauge
-                   : engine::metric(sampler_->metrics().at(static_cast<std::size_t>(metric))).kind);
+        is_derived
+            ? reading::Kind::kGauge
+            : reading::metric(sampler_->metrics().at(static_cast<std::size_t>(metric))).kind);
   }
   return kinds;
 }
 
-void GpuFeed::on_answer(const engine::Answer& answer) {
+void GpuFeed::on_answer(const sampling::Answer& answer) {
   answer.plan.for_each(answer.lane, [&](std::size_t metric) {
-    const engine::Reading& reading = answer.readings[metric];
+    const nvml::Reading& reading = answer.readings[metric];
     hear(answer.device, metric, reading.value, answer.was_hung ? answer.ended_at : reading.time);
   });
 }
@@ -69,10 +70,10 @@ void GpuFeed::hear(std::size_t device, std::size_t metric, double value, double 
 
 // The energy since the last reading becomes a power that has held since then.
 void GpuFeed::read_meter(std::size_t device, double now, News& news) {
-  engine::Meter& meter = sampler_->devices()[device]->meter();
-  engine::Meter::Mark& last = states_[device].mark;
+  reading::Meter& meter = sampler_->devices()[device]->meter();
+  reading::Meter::Mark& last = states_[device].mark;
   if (now < last.time + kMeterStep) return;
-  const engine::Meter::Mark next = meter.open(now);
+  const reading::Meter::Mark next = meter.open(now);
   meter.close(now);
   const double watts = meter.between(last, next, false).joules / (next.time - last.time);
   for (std::size_t i = 0; i < series_.size(); ++i) {
@@ -83,10 +84,10 @@ void GpuFeed::read_meter(std::size_t device, double now, News& news) {
   last = next;
 }
 
-engine::Status GpuFeed::status_of(std::size_t device) const {
-  if (sampler_->is_silent(device, engine::Lane::kQuick)) return nvml::kSilent;
+nvml::Status GpuFeed::status_of(std::size_t device) const {
+  if (sampler_->is_silent(device, workers::Lane::kQuick)) return nvml::kSilent;
   // The first metric is the memory, which every device has and which is read most often.
-  const engine::Status status = sampler_->cell(sampler_->cell_at(0, device)).status;
+  const nvml::Status status = sampler_->cell(sampler_->cell_at(0, device)).status;
   return sampler_->devices()[device]->is_fault(status) ? status : NVML_SUCCESS;
 }
 
@@ -98,7 +99,7 @@ GpuFeed::News GpuFeed::take(double now) {
   }
   for (std::size_t device = 0; device < states_.size(); ++device) {
     read_meter(device, now, news);
-    const engine::Status status = status_of(device);
+    const nvml::Status status = status_of(device);
     if (std::exchange(states_[device].status, status) != status)
       news.faults.push_back({device, status, now - origin_});
   }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/events.hpp"
-#include "engine/sampler.hpp"
+#include "reading/events.hpp"
+#include "sampling/sampler.hpp"
 #include "timeline/totals.hpp"
 
 namespace gpuprobe::timeline {
@@ -23,42 +23,42 @@ struct Series {
 // A device has begun to fail, or with NVML_SUCCESS has recovered.
 struct Fault {
   std::size_t device;
-  engine::Status status;
+  nvml::Status status;
   double time;
 };
 
-class GpuFeed final : engine::Listener {
+class GpuFeed final : sampling::Listener {
  public:
   struct News {
     std::vector<Sample> samples;  // In order of time. A cell is by device, then by series.
     std::vector<Fault> faults;
-    std::vector<engine::Xid> xids;
+    std::vector<reading::Xid> xids;
   };
 
   // Times are given in seconds after `origin`.
-  GpuFeed(std::shared_ptr<engine::Sampler> sampler, std::shared_ptr<engine::XidQueue> xids,
+  GpuFeed(std::shared_ptr<sampling::Sampler> sampler, std::shared_ptr<reading::XidQueue> xids,
           std::vector<Series> series, double origin);
   ~GpuFeed();
   GpuFeed(const GpuFeed&) = delete;
   GpuFeed& operator=(const GpuFeed&) = delete;
 
-  std::vector<engine::Kind> kinds() const;
+  std::vector<reading::Kind> kinds() const;
   // All that has come since the last call. `now` is on the clock of os::now().
   News take(double now);
 
  private:
   struct DeviceState {
-    engine::Meter::Mark mark;
-    engine::Status status = NVML_SUCCESS;
+    reading::Meter::Mark mark;
+    nvml::Status status = NVML_SUCCESS;
   };
 
-  void on_answer(const engine::Answer& answer) override;
+  void on_answer(const sampling::Answer& answer) override;
   void hear(std::size_t device, std::size_t metric, double value, double time);
   void read_meter(std::size_t device, double now, News& news);
-  engine::Status status_of(std::size_t device) const;
+  nvml::Status status_of(std::size_t device) const;
 
-  const std::shared_ptr<engine::Sampler> sampler_;
-  const std::shared_ptr<engine::XidQueue> xids_;
+  const std::shared_ptr<sampling::Sampler> sampler_;
+  const std::shared_ptr<reading::XidQueue> xids_;
   const std::vector<Series> series_;
   const double origin_;
   std::vector<DeviceState> states_;

@@ -26,7 +26,7 @@ Recorder::Recorder(const SpanLog& log, Settings settings, std::unique_ptr<GpuFee
     : log_(log),
       settings_(std::move(settings)),
       feed_(std::move(feed)),
-      totals_(feed_ ? feed_->kinds() : std::vector<engine::Kind>()),
+      totals_(feed_ ? feed_->kinds() : std::vector<reading::Kind>()),
       store_(settings_.most_detail, !settings_.path.empty()),
       drawn_(settings_.labels.size()),
       allowance_(kMostAtOnce) {}
@@ -47,7 +47,7 @@ void Recorder::on_spans(const std::vector<SpanEvent>& events, double now) {
   totals_.settle(now_);
   tracks_.forget_idle();
   for (const Fault& fault : news.faults) mark(fault);
-  for (const engine::Xid& xid : news.xids) mark(xid);
+  for (const reading::Xid& xid : news.xids) mark(xid);
 }
 
 void Recorder::end(std::string last_line) {
@@ -137,7 +137,7 @@ void Recorder::mark(const Fault& fault) {
   store_.add_event(line);
 }
 
-void Recorder::mark(const engine::Xid& xid) {
+void Recorder::mark(const reading::Xid& xid) {
   const double age = unix_time() - xid.unix_time;
   std::string line;
   Line(line, 'i', settings_.pid, std::clamp(now_ - age, 0.0, now_))

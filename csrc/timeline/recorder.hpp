@@ -57,7 +57,7 @@ class Recorder final : public SpanReader {
   void draw(const Track& track, const OpenSpan& span, double until);
   void withdraw(const Track& track, const OpenSpan& span);
   void mark(const Fault& fault);
-  void mark(const engine::Xid& xid);
+  void mark(const reading::Xid& xid);
   void write_open(std::string& text, bool only_new, bool is_for_file);
   void write_totals(std::string& text, NameId id, bool with_sums = true);
   void write_changed_totals(std::string& text);

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <utility>
 
-#include "engine/window.hpp"
+#include "usage/window.hpp"
 
 namespace gpuprobe::timeline {
 
-using engine::Kind;
+using reading::Kind;
 
 Totals::Totals(std::vector<Kind> kinds)
     : kinds_(std::move(kinds)),
@@ -75,7 +75,7 @@ void Totals::take(const Sample& sample) {
     Name& name = names_[id];
     if (!name.open || name.open_since > sample.time) continue;  // It was read outside the span.
     Sum& sum = name.sums[sample.cell];
-    sum.peak = engine::highest(kind, sum.peak, sample.value);
+    sum.peak = usage::highest(kind, sum.peak, sample.value);
     if (kind == Kind::kCounter && rise > 0) sum.integral += rise;
   }
 }

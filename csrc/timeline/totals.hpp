@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "engine/catalog.hpp"
+#include "reading/catalog.hpp"
 #include "timeline/span_log.hpp"
 
 namespace gpuprobe::timeline {
@@ -50,7 +50,7 @@ class Totals {
     bool is_active = false;
   };
 
-  explicit Totals(std::vector<engine::Kind> kinds);  // By cell.
+  explicit Totals(std::vector<reading::Kind> kinds);  // By cell.
 
   void begin(NameId id, double time);
   void end(NameId id, double began_at, double time);
@@ -63,7 +63,7 @@ class Totals {
   const Sample& last_known(std::size_t cell) const { return last_known_[cell]; }
 
  private:
-  const std::vector<engine::Kind> kinds_;
+  const std::vector<reading::Kind> kinds_;
   std::vector<Sample> last_;
   std::vector<Sample> last_known_;  // The last that had a value.
   std::vector<Name> names_;         // By id.
