@@ -10,7 +10,7 @@ import gpuprobe
 from gpuprobe import sim
 from gpuprobe._claims.choosing import Chooser
 from gpuprobe._claims.request import Request
-from gpuprobe._sampling import steps
+from gpuprobe._waiting import steps
 
 from .drivers import Driver
 from .harness import OURS, Bench, Result

@@ -6,12 +6,12 @@ __all__ = [
     "ABSENT",
     "FAILED",
     "HOSTS",
-    "IMPOSSIBLE",
     "LOST",
     "REFUSED",
-    "SILENT",
+    "UNANSWERED",
+    "UNTRUE",
     "fault_of",
     "is_lacking",
 ]
 
-ABSENT, REFUSED, IMPOSSIBLE, FAILED, SILENT, LOST, HOSTS = range(1, 8)
+ABSENT, REFUSED, UNTRUE, FAILED, UNANSWERED, LOST, HOSTS = range(1, 8)

@@ -10,8 +10,9 @@ from ._catalog import choose_metrics
 from ._devices.cuda_view import Finder
 from ._devices.lookup import DeviceLike, Devices, find_device
 from ._sampling.snapshot import Snapshot, taking_snapshot
-from ._sampling.steps import Steps, finding, reading
+from ._sampling.values import reading
 from ._sampling.wait import waiting_for_memory
+from ._waiting.steps import Steps, finding
 
 if TYPE_CHECKING:
     from ._claims.block import AsyncClaim
@@ -89,6 +90,6 @@ def claim(
 
 
 async def _run(steps: Steps[T]) -> T:
-    from ._sampling.loop import run_on_loop  # By now the program has imported asyncio itself.
+    from ._waiting.loop import run_on_loop  # By now the program has imported asyncio itself.
 
     return await run_on_loop(steps)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from .._core import undone_on_error
 from .._devices.device import Device
 from .._devices.inventory import as_cuda_has_it
-from .._sampling.steps import Steps, run_and_tidy
+from .._waiting.steps import Steps, run_and_tidy
 from .ledger import INSIDE_VARIABLE, Ledger
 from .request import Request
 from .search import Search
@@ -116,6 +116,6 @@ class AsyncClaim(_Claim):
 
 
 async def _run_on_loop(steps: Steps[T]) -> T:
-    from .._sampling.loop import run_on_loop  # By now the program has imported asyncio itself.
+    from .._waiting.loop import run_on_loop  # By now the program has imported asyncio itself.
 
     return await run_on_loop(steps)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from .. import _core
-from .._devices.deadline import Deadline
 from .._devices.device import Device
-from .._sampling.steps import Steps
-from .._topology.links import PCIE_LEVELS, Survey
+from .._topology.links import PCIE_LEVELS, Interconnect
+from .._waiting import Deadline
+from .._waiting.steps import Steps
 from .best_set import best_set, linked_sets, members
 from .request import Request
 
@@ -22,7 +22,7 @@ class Chooser:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._survey: Survey | None = None
+        self._interconnect: Interconnect | None = None
         self._followed: Sequence[Device] = ()
         self._due = Deadline(0)
         self._was_linked = False
@@ -31,12 +31,12 @@ class Chooser:
         """For a claim that needs NVLink, at each look, with all that could ever suit it."""
         if self._due.left() and gpus == self._followed:
             return
-        survey = self._survey = yield from _surveying(gpus)
+        interconnect = self._interconnect = yield from _reading_links(gpus)
         self._followed, self._due = gpus, Deadline(_READ_EVERY)
         # Links that go down under a waiting claim may come back, as may a GPU that is sick.
         self._was_linked = self._was_linked or bool(self.linkable(gpus))
-        if not self._was_linked and not self._in_sets(gpus, survey.may_be_linked):
-            sizes = map(int.bit_count, linked_sets(_peers(gpus, survey.is_linked), 2))
+        if not self._was_linked and not self._in_sets(gpus, interconnect.may_be_linked):
+            sizes = map(int.bit_count, linked_sets(_peers(gpus, interconnect.is_linked), 2))
             some = f"at most {most}" if (most := max(sizes, default=0)) else "none"
             raise ValueError(
                 f"A claim of {self._request} can never be met: {some} of the {len(gpus)} to choose "
@@ -45,9 +45,11 @@ class Chooser:
 
     def linkable(self, gpus: Sequence[Device]) -> list[Device]:
         """Those that are part of some set of these which is linked as the claim needs."""
-        if not self._survey:
+        if not self._interconnect:
             return list(gpus)
-        return self._in_sets([gpu for gpu in gpus if gpu in self._followed], self._survey.is_linked)
+        return self._in_sets(
+            [gpu for gpu in gpus if gpu in self._followed], self._interconnect.is_linked
+        )
 
     def choosing(self, rooms: Mapping[Device, int]) -> Steps[list[Device]]:
         """The best of them, in their order, or none unless they are enough."""
@@ -59,8 +61,8 @@ class Chooser:
             return [max(gpus, key=rooms.__getitem__)]
         if count == len(gpus) and not nvlink:
             return gpus
-        survey = yield from _surveying(gpus)
-        links = [[survey.between(one, other) for other in gpus] for one in gpus]
+        interconnect = yield from _reading_links(gpus)
+        links = [[interconnect.between(one, other) for other in gpus] for one in gpus]
         peers = [sum(1 << at for at, link in enumerate(row) if link.nvlinks) for row in links]
         if nvlink and not any(linked_sets(peers, count)):
             self._due = Deadline(0)
@@ -79,8 +81,8 @@ class Chooser:
         return [gpus[at] for at in members(found)]
 
 
-def _surveying(gpus: Sequence[Device]) -> Steps[Survey]:
-    return Survey(gpus).reading(Deadline(2 * _core.PATIENCE), skips_hung=True)
+def _reading_links(gpus: Sequence[Device]) -> Steps[Interconnect]:
+    return Interconnect(gpus).reading(Deadline(2 * _core.PATIENCE), skips_hung=True)
 
 
 def _peers(gpus: Sequence[Device], is_linked: Callable[[Device, Device], bool]) -> list[int]:

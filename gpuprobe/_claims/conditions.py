@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from .. import _core, _faults
+from .. import _core
 from .._catalog import plan_for
 from .._devices.device import Device
-from .._faults import REFUSED, fault_of
+from .._devices.processes import ProcessLists, listing_error
+from .._faults import HOSTS, REFUSED, UNANSWERED, fault_of
 from .._health.results import FAILING
 from .._health.rules import FAILING_METRICS, bars_work, judge
-from .._sampling.steps import Steps
+from .._waiting.steps import Steps
 from ..errors import SILENT
 
 _MEMORY = ("memory_free", "memory_used", "memory_total")
@@ -60,16 +61,16 @@ class ConditionReader:
         """Adds a process list to each condition, where the device gives one."""
         if not found:
             return
-        readout = _core.ProcessReadout(tuple(found))
-        yield readout, self._timeout
-        for position, (gpu, condition) in enumerate(found.items()):
-            listed = readout.outcome(position)
+        lists = ProcessLists(found)
+        yield lists.readout, self._timeout
+        for gpu, condition in found.items():
+            listed = lists[gpu]
             if not listed.status:
                 condition.lists.append(listed.value)
             elif fault_of(listed.status, gpu) > REFUSED:
-                condition.fault = str(_core.make_error(listed.status, "list the processes", gpu))
+                condition.fault = str(listing_error(listed.status, gpu))
             if listed.status == SILENT:
-                self._unanswered[gpu] = _core.ProcessReadout((gpu,))
+                self._unanswered[gpu] = ProcessLists([gpu]).readout
 
     def _measuring(self, found: dict[Device, Condition]) -> Steps[None]:
         by_gpu = yield from self._asking(_MEMORY, {gpu: gpu for gpu in found})
@@ -90,9 +91,9 @@ class ConditionReader:
             if not (gpu.parent or answers.statuses[-1]):  # MIG takes no record of the mode.
                 found[gpu].compute_mode = int(answers.values[-1])
             fault = max({*answers.statuses}, key=lambda status: fault_of(status, gpu))
-            if fault_of(fault, gpu) == _faults.HOSTS:
+            if fault_of(fault, gpu) == HOSTS:
                 raise _core.make_error(fault, "check the health", gpu)
-            if fault_of(fault, gpu) >= _faults.SILENT:
+            if fault_of(fault, gpu) >= UNANSWERED:
                 found[gpu].fault = str(_core.make_error(fault, "check the health", gpu))
             elif bars := [each for each in findings if bars_work(each)]:
                 state = FAILING if bars[0].severity == FAILING else "not ready"

@@ -20,7 +20,8 @@ from .wait_queue import Waiter
 
 # Under `gpuprobe run`: the tokens of the claims that this process runs inside, with commas.
 INSIDE_VARIABLE = "GPUPROBE_INSIDE_CLAIMS"
-# A claim for more than one device stands in this row's line too, where older releases look for it.
+# A claim for more than one device stands in this row's line too. A holder of release 9db1d55 passes
+# only the waiters that it finds there, and would otherwise wait for one that waits for it.
 _SEVERAL = "several devices"
 _WATCHING = "watching "
 

@@ -6,9 +6,9 @@ import operator
 import os
 
 from .._core import check_seconds
-from .._devices.deadline import ENDLESS
 from .._devices.lookup import Devices, reusable
 from .._quantities import MemorySize
+from .._waiting import ENDLESS
 
 
 class Request:

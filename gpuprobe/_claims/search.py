@@ -11,11 +11,11 @@ from functools import cache, partial
 
 from .. import _core
 from .._devices.cuda_view import Finder
-from .._devices.deadline import Deadline
 from .._devices.device import Device
 from .._quantities import format_size
-from .._sampling.steps import Steps, finding
 from .._sampling.wait import SilentWaitError
+from .._waiting import Deadline
+from .._waiting.steps import Steps, finding
 from ..errors import DriverTimeoutError, GpuProbeError, WaitTimeoutError
 from .bookings import own_baseline
 from .candidates import Candidates
@@ -31,7 +31,7 @@ from .verdicts import Verdict, judge, name_some
 _LOOK_EVERY = 0.01
 _ASK_DRIVER_EVERY = 0.03  # About a device, while its claims stay the same, if that is cheap.
 _LIST_EVERY = 3  # While some device has no UUID.
-_LAST_WORD = 1  # Past the timeout, to settle a race that was lost to another claim.
+_RETRY_FOR = 1  # Past the timeout, to settle a race that was lost to another claim.
 _GRACE = 2  # For a holder to leave the device once its claim has ended.
 
 _LONG_LINE = 24
@@ -75,13 +75,13 @@ class Search:
             yield from self._reading(self._candidates.places, lists=0)
         self._check_not_booked_for_us()
 
-        last_word = Deadline(deadline.left() + _LAST_WORD)
+        retries = Deadline(deadline.left() + _RETRY_FOR)
         while True:
             if chosen := (yield from self._choosing(is_last=not deadline.left())):
                 if (yield from self._securing(chosen)):
                     self._ledger.wait_for(())
                     return chosen
-                if not last_word.left():
+                if not retries.left():
                     break
                 yield None, _LOOK_EVERY * random_number() / LARGEST  # Rivals fall out of step.
                 continue

@@ -15,7 +15,7 @@ _MOMENT = 0.05  # Seconds. A healthy GPU can take this long, behind the others.
 _LACKING = "lacking"
 
 
-class _Question:
+class _TraitReadout:
     """It outlives its caller's timeout, so that a silent GPU is asked only once."""
 
     def __init__(self, gpus: list[Device], is_repeated: bool) -> None:
@@ -48,7 +48,7 @@ class Comparison:
     def __init__(self, machine: Inventory) -> None:
         gpus = {machine.gpus[e.index]: e for e in machine.listing.gpus if e.is_identified}
         self._in_mig_mode = {gpu for gpu, entry in gpus.items() if entry.mig_enabled}
-        self._unread: dict[Device, _Question | None] = dict.fromkeys(gpus)
+        self._unread: dict[Device, _TraitReadout | None] = dict.fromkeys(gpus)
         self._traits: dict[tuple[Device, str], object] = {}
 
     def traits(self, lister: Lister) -> tuple[tuple[frozenset[object], ...], tuple[Device, ...]]:
@@ -64,18 +64,18 @@ class Comparison:
         return tuple(values), unread
 
     def _ask(self, lister: Lister) -> None:
-        def is_due(gpu: Device, last: _Question | None) -> bool:
+        def is_due(gpu: Device, last: _TraitReadout | None) -> bool:
             if last is None:
                 return True
             is_this_calls = last.is_repeated and last.asked_at >= lister.deadline.began
             return not is_this_calls and last.has_failed(gpu)
 
         if due := {gpu: last for gpu, last in self._unread.copy().items() if is_due(gpu, last)}:
-            self._unread |= dict.fromkeys(due, _Question([*due], is_repeated=any(due.values())))
+            self._unread |= dict.fromkeys(due, _TraitReadout([*due], is_repeated=any(due.values())))
 
     def _hear(self, lister: Lister) -> None:
-        for question in filter(None, {*self._unread.copy().values()}):
-            for gpu, answers in question.wait(lister).items():
+        for readout in filter(None, {*self._unread.copy().values()}):
+            for gpu, answers in readout.wait(lister).items():
                 if not _absence(answers):
                     self._keep(gpu, answers)
 

@@ -24,15 +24,15 @@ _SHOWS_NOTHING = (100, 101)  # CUDA_ERROR_NO_DEVICE and CUDA_ERROR_INVALID_DEVIC
 _TIMEOUT = 60
 
 
-class Question:
-    """One child. It outlives a caller's timeout, so that the next caller need not start again."""
+class LibcudaChild:
+    """It outlives a caller's timeout, so that the next caller need not start again."""
 
     def __init__(self, environ: Mapping[str, str], nvml_path: str | None) -> None:
         if not sys.executable or getattr(sys, "frozen", False):
             raise OSError("there is no Python interpreter to start")
         beside_nvml = os.path.join(os.path.dirname(nvml_path or ""), _LIBCUDA)
         library = beside_nvml if os.path.exists(beside_nvml) else _LIBCUDA
-        self._child = subprocess.Popen(
+        self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, library],
             env=environ,
             stdin=subprocess.DEVNULL,
@@ -46,7 +46,7 @@ class Question:
 
     def wait(self, seconds: float) -> bool:
         until = time.monotonic() + seconds
-        while self._child.poll() is None and (now := time.monotonic()) < self._expires:
+        while self._process.poll() is None and (now := time.monotonic()) < self._expires:
             if now >= until:
                 return False
             time.sleep(0.002)
@@ -54,35 +54,35 @@ class Question:
 
     def answer(self) -> list[str]:
         """The UUIDs, less their `GPU-` or `MIG-`, of the devices that CUDA shows, or OSError."""
-        if self._child.poll() is None:
-            self._child.kill()
+        if self._process.poll() is None:
+            self._process.kill()
             raise OSError(f"no answer in {_TIMEOUT} s")
         with self._lock:
-            listed, complaint = self._output = self._output or self._child.communicate()
-        if status := self._child.returncode:
+            listed, complaint = self._output = self._output or self._process.communicate()
+        if status := self._process.returncode:
             raise OSError(complaint.strip().rpartition("\n")[2] or f"status {status}")
         return listed.split()
 
 
 def ask_libcuda(environ: Mapping[str, str], nvml_path: str | None) -> list[str]:
-    question = Question(environ, nvml_path)
-    question.wait(_TIMEOUT)
-    return question.answer()
+    child = LibcudaChild(environ, nvml_path)
+    child.wait(_TIMEOUT)
+    return child.answer()
 
 
-_questions: dict[object, Question] = {}
+_children: dict[object, LibcudaChild] = {}
 _orders: dict[object, list[str] | None] = {}
 _locks: dict[int, threading.Lock] = {}
 
 
-def _the_question(key: object, nvml_path: str | None) -> Question:
+def _shared_child(key: object, nvml_path: str | None) -> LibcudaChild:
     """One for all threads. A forked child cannot wait for its parent's, nor trust its lock."""
     pid = os.getpid()
     with _locks.setdefault(pid, threading.Lock()):
-        if (key, pid) not in _questions:
+        if (key, pid) not in _children:
             environ = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
-            _questions[key, pid] = Question(environ, nvml_path)
-        return _questions[key, pid]
+            _children[key, pid] = LibcudaChild(environ, nvml_path)
+        return _children[key, pid]
 
 
 def fastest_first(
@@ -95,9 +95,9 @@ def fastest_first(
     try:
         if not all(uuids):
             raise OSError("a GPU does not answer")
-        question = _the_question(key, nvml_path)
-        if lister.wait(question.wait):
-            listed = [f"GPU-{bare}" for bare in question.answer()]
+        child = _shared_child(key, nvml_path)
+        if lister.wait(child.wait):
+            listed = [f"GPU-{bare}" for bare in child.answer()]
             if not set(uuids) <= set(listed):
                 raise OSError("it does not list every GPU")
             return _orders.setdefault(key, listed)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from .. import _core, visible
 from .._faults import LOST, fault_of, is_lacking
+from .._waiting import Deadline, NotYet
 from ..errors import NO_PERMISSION, SILENT, GpuProbeError
-from .deadline import Deadline
 from .device import Device, known_uuid, make_device
 
 TYPE_CHECKING = False
@@ -131,10 +131,6 @@ def _uuids(gpus: list[_core._Gpu]) -> list[str]:
 def as_cuda_has_it(uuid: str) -> str:
     """NVML gives a Jetson's UUID without the prefix."""
     return uuid if not uuid or visible.names_uuids(uuid) else f"GPU-{uuid}"
-
-
-class NotYet(Exception):
-    """Raised in place of waiting, for an event loop. Ask the same Lister again soon."""
 
 
 _inventory: Inventory | None = None

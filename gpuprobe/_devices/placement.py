@@ -8,7 +8,7 @@ from uuid import UUID
 
 from .._core import make_error
 from . import sysfs
-from .facts import Device, Facts, Question
+from .facts import Device, FactQuery, Facts
 
 NEAR = ("pci_bus_id", "cpus", "numa_nodes", "own_numa_node")
 _TIMEOUT = 5  # Seconds, for the attributes of a Device.
@@ -28,11 +28,11 @@ class Fabric:
 
 
 class Placement:
-    """Making one posts the questions that are not yet answered. Wait for `facts.readout`."""
+    """Making one posts the queries that are not yet answered. Wait for `facts.readout`."""
 
     def __init__(self, gpus: Iterable[Device], names: Iterable[str]) -> None:
-        questions = [_about(gpu, name) for gpu in gpus for name in names]
-        self.facts = Facts(questions, remember=True)
+        queries = [_about(gpu, name) for gpu in gpus for name in names]
+        self.facts = Facts(queries, remember=True)
 
     def bus_id(self, gpu: Device) -> str | None:
         bus_id: str | None = self.facts.first(_about(gpu, "pci_bus_id"))
@@ -85,8 +85,8 @@ class Placement:
         return Fabric(str(UUID(bytes=bytes(cluster))), clique) if any(cluster) else None
 
 
-def _about(gpu: Device, name: str) -> Question:
-    return Question(name, gpu.parent or gpu)
+def _about(gpu: Device, name: str) -> FactQuery:
+    return FactQuery(name, gpu.parent or gpu)
 
 
 def _read(gpu: Device, *names: str) -> Placement:

@@ -1,14 +1,37 @@
-"""Names for the processes on a GPU."""
+"""The processes on a GPU, and their names."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 
 from .. import _core
+from ..errors import GpuProbeError
+from .device import Device
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel fixes this number.
 _SPACED_PATH = r"/\S+(?:(?: [\w()][\w().]{0,15}){1,3}/[\w.+/-]+)+(?!\S)"
+
+
+class ProcessLists:
+    """Making one asks the workers for each device's list. Then `wait`, or yield `readout`."""
+
+    def __init__(self, devices: Iterable[Device]) -> None:
+        self._devices = tuple(devices)
+        self.readout = _core.ProcessReadout(self._devices)
+
+    def wait(self, seconds: float) -> ProcessLists:
+        self.readout.wait(seconds)
+        return self
+
+    def __getitem__(self, gpu: Device) -> _core._Outcome[list[_core._NamedProcess]]:
+        """Its value is empty where its status is not 0."""
+        return self.readout.outcome(self._devices.index(gpu))
+
+
+def listing_error(status: int, gpu: Device) -> GpuProbeError:
+    return _core.make_error(status, "list the processes", gpu)
 
 
 def is_on_host() -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from .._catalog import plan_for
 from .._core import check_seconds, make_error
 from .._devices.cuda_view import Finder
-from .._devices.deadline import ENDLESS, Deadline
 from .._devices.device import Device
 from .._devices.lookup import Devices, reusable
 from .._devices.selection import Selection, select, wholes_of
 from .._faults import HOSTS, fault_of
-from .._sampling.steps import Steps, finding, run
+from .._waiting import ENDLESS, Deadline
+from .._waiting.steps import Steps, finding, run
 from ..errors import GpuProbeError
 from .peers import links_in, read_peers
 from .results import FAILING, Finding, Health, HealthReport

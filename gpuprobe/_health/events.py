@@ -13,10 +13,10 @@ from weakref import ref
 from .. import _core
 from .._core import check_seconds
 from .._devices.cuda_view import Finder
-from .._devices.deadline import Deadline
 from .._devices.device import Device, known_uuid
 from .._devices.lookup import Devices
 from .._devices.selection import PerDevice, select, wholes_of
+from .._waiting import Deadline
 from ..errors import GpuProbeError
 from .xids import ADVICE, action_for
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .. import _core
 from .._catalog import plan_for
 from .._devices.device import Device, known_name, known_uuid
-from .._devices.facts import Facts, Question
+from .._devices.facts import FactQuery, Facts
 from .._devices.inventory import Lister
 from .._faults import is_lacking
 from ..errors import SILENT, GpuProbeError
@@ -114,16 +114,16 @@ def _ask(gpus: Sequence[Device], seconds: float) -> dict[Device, Links | None]:
 
 def _implied_by(links: Mapping[Device, Links]) -> dict[Device, PeerLinks]:
     """What each GPU's links show that its peers should have."""
-    questions = {
-        gpu: Question("nvlink_ends", gpu, given=each.up)
+    queries = {
+        gpu: FactQuery("nvlink_ends", gpu, given=each.up)
         for gpu, each in links.items()
         if each.up and not each.to_switch
     }
-    facts = Facts(questions.values(), remember=True)
+    facts = Facts(queries.values(), remember=True)
     facts.readout.wait(_LONGER)
     implied = dict.fromkeys(links, PeerLinks())
     for gpu, each in links.items():
-        ends = {*filter(None, facts[questions[gpu]].value)} if gpu in questions else set()
+        ends = {*filter(None, facts[queries[gpu]].value)} if gpu in queries else set()
         if each.to_switch or any(end.upper().startswith("FFFF") for end in ends):
             implied[gpu] = PeerLinks(each.up * each.is_complete, each.up)
         elif len(ends) > 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from .. import _core
 from .._devices.device import Device
-from .._faults import FAILED, HOSTS, IMPOSSIBLE, LOST, SILENT, fault_of, is_lacking
+from .._faults import FAILED, HOSTS, LOST, UNANSWERED, UNTRUE, fault_of, is_lacking
 from ..errors import GpuProbeError
 from .advice import reconcile
 from .peers import PeerLinks, compare, links_in
@@ -80,7 +80,7 @@ def _of_failures(gpu: Device, failures: dict[str, int], has_readings: bool) -> l
         return [_finding("lost", FAILING, message, f"{_XID}, then reset the GPU or reboot.")]
     if HOSTS in by_fault:
         return [nothing_checked(error(HOSTS), "Then check again.")]
-    if SILENT in by_fault:
+    if UNANSWERED in by_fault:
         action = f"Check again with a longer timeout. If it stays silent: {_XID}, then reboot."
         return [_finding("not_answering", FAILING, "The driver gave no answer in time.", action)]
 
@@ -92,8 +92,8 @@ def _of_failures(gpu: Device, failures: dict[str, int], has_readings: bool) -> l
     else:
         message = "The driver gives this process none of its readings, so nothing was checked."
         findings.append(nothing_checked(message, "Check from the host, or as root."))
-    if IMPOSSIBLE in by_fault:  # Only a note, since virtualisation layers give such figures too.
-        names = ", ".join(by_fault[IMPOSSIBLE])
+    if UNTRUE in by_fault:  # Only a note, since virtualisation layers give such figures too.
+        names = ", ".join(by_fault[UNTRUE])
         message = f"The driver gave figures that cannot be true for: {names}."
         action = f"Unless a quota or vGPU layer is in use, the GPU may be failing. {_XID}."
         findings.append(_finding("impossible_reading", NOTE, message, action))

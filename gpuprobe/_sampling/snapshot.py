@@ -16,8 +16,8 @@ from .._devices.cuda_view import Finder
 from .._devices.device import Device
 from .._devices.lookup import DeviceLike, Devices, choose_devices, reusable
 from .._devices.selection import Selection
+from .._waiting.steps import Steps, finding, run
 from ..errors import GpuProbeError
-from .steps import Steps, finding, run
 
 if TYPE_CHECKING:
     import numpy as np

@@ -8,16 +8,17 @@ from .. import _core
 from .._catalog import choose_intervals
 from .._core import check_seconds
 from .._devices.cuda_view import Finder
-from .._devices.deadline import ENDLESS, Deadline
 from .._devices.device import Device
 from .._devices.lookup import DeviceLike, find_device
 from .._quantities import MemorySize, format_size
+from .._waiting import ENDLESS, Deadline
+from .._waiting.steps import Steps, finding, run_and_tidy
 from ..errors import DriverTimeoutError, WaitTimeoutError
-from .steps import Steps, finding, reading, run_and_tidy
+from .values import reading
 
 _MEMORY = ("memory_free", "memory_used", "memory_total")
 _MOST_HOLDERS = 10
-_LAST_WORD = 0.2  # Seconds past the timeout, for the last read and for naming the holders.
+_PAST_TIMEOUT = 0.2  # Seconds, for the last read and for naming the holders.
 
 
 class SilentWaitError(WaitTimeoutError, DriverTimeoutError):
@@ -81,7 +82,9 @@ def waiting_for_memory(
     while True:
         asked_at, silence = time.monotonic(), None
         try:
-            seconds = max(deadline.left(), _LAST_WORD) if looked_at else first_look.deadline.left()
+            seconds = (
+                max(deadline.left(), _PAST_TIMEOUT) if looked_at else first_look.deadline.left()
+            )
             # No time past the timeout goes to a GPU that is already known to hang.
             is_brief = deadline.left() < _core.PATIENCE
             available, used, total = yield from reading(gpu, _MEMORY, seconds, is_brief)
@@ -121,13 +124,13 @@ def _check_possible(gpu: Device, wanted: int, most: float) -> None:
 
 
 def _holders(gpu: Device) -> Steps[str]:
-    from .._devices.processes import label, largest_first
+    from .._devices.processes import ProcessLists, label, largest_first, listing_error
 
-    readout = _core.ProcessReadout((gpu,))
-    yield readout, _LAST_WORD
-    listed = readout.outcome(0)
+    lists = ProcessLists([gpu])
+    yield lists.readout, _PAST_TIMEOUT
+    listed = lists[gpu]
     if listed.status:
-        return f". {_core.make_error(listed.status, 'list the processes', gpu)}"
+        return f". {listing_error(listed.status, gpu)}"
     if not listed.value:
         return ", and the driver lists no process: the holder may be in another container."
     processes = largest_first(listed.value)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from .. import _core
 from .._catalog import plan_for
-from .._devices.deadline import Deadline
 from .._devices.device import Device
-from .._devices.facts import Facts, Outcome, Question
+from .._devices.facts import FactQuery, Facts, Outcome
 from .._devices.placement import Placement
 from .._devices.selection import wholes_of
-from .._faults import ABSENT, SILENT, fault_of
-from .._sampling.steps import Steps
+from .._faults import ABSENT, UNANSWERED, fault_of
+from .._waiting import Deadline
+from .._waiting.steps import Steps
 from ..errors import GpuProbeError
 
 # By NVML's level, the nearest first. Two GPUs on one board share its bridge.
@@ -59,7 +59,7 @@ class Ports(NamedTuple):
     error: GpuProbeError | None
 
 
-class Survey:
+class Interconnect:
     """What some devices have said of their links. Those in `errors` are lost or hung."""
 
     def __init__(self, devices: Sequence[Device], facts: Sequence[str] = ()) -> None:
@@ -70,7 +70,7 @@ class Survey:
         self.ports: dict[Device, Ports] = {}
         self._links: dict[tuple[object, object], Link] = {}  # By the GPUs' keys, for speed.
 
-    def reading(self, deadline: Deadline, skips_hung: bool = False) -> Steps[Survey]:
+    def reading(self, deadline: Deadline, skips_hung: bool = False) -> Steps[Interconnect]:
         """Each GPU answers for itself first: a question about a hung peer would hang its asker."""
         readout = plan_for(_METRICS)[1].post(self._gpus, skips_hung=skips_hung)
         half = Deadline(deadline.left() / 2)
@@ -79,21 +79,21 @@ class Survey:
             self._note(gpu, answers.values, answers.statuses)
         yield self.placement.facts.readout, 0 if self.errors else half.left()  # It was first.
 
-        new: dict[tuple[Device, Device], list[Question]] = {}
+        new: dict[tuple[Device, Device], list[FactQuery]] = {}
         for (one, ours), (other, theirs) in combinations(self.ports.items(), 2):
             if link := one._facts.get((other._key, ours, theirs)):
                 self._links[one._key, other._key] = self._links[other._key, one._key] = link
             else:
                 names = _OF_A_PAIR[: 3 if ours.up and theirs.up else 2]
-                new[one, other] = [Question(name, one, other) for name in names]
+                new[one, other] = [FactQuery(name, one, other) for name in names]
         self._ends = Facts(
             [self._about_ends(gpu) for gpu, ports in self.ports.items() if ports.up], remember=True
         )
-        facts = Facts(question for questions in new.values() for question in questions)
+        facts = Facts(query for queries in new.values() for query in queries)
         yield self._ends.readout, deadline.left()
         yield facts.readout, deadline.left()
-        for (one, other), questions in new.items():
-            link = self._link(one, other, [facts[question] for question in questions])
+        for (one, other), queries in new.items():
+            link = self._link(one, other, [facts[query] for query in queries])
             self._links[one._key, other._key] = self._links[other._key, one._key] = link
             if not link.error and all(map(self.placement.bus_id, (one, other))):
                 one._facts[other._key, self.ports[one], self.ports[other]] = link
@@ -126,7 +126,7 @@ class Survey:
 
     def _note(self, gpu: Device, values: Sequence[float], statuses: Sequence[int]) -> None:
         worst = max(statuses, key=lambda status: fault_of(status, gpu))
-        if fault_of(worst, gpu) >= SILENT:
+        if fault_of(worst, gpu) >= UNANSWERED:
             self.errors[gpu] = _core.make_error(worst, "read the links", gpu)
         elif statuses[0]:
             error = _error(statuses[0], gpu)
@@ -135,8 +135,8 @@ class Survey:
             up = int(values[0])
             self.ports[gpu] = Ports(up, None if statuses[1] else min(up, int(values[1])), None)
 
-    def _about_ends(self, gpu: Device) -> Question:
-        return Question("nvlink_ends", gpu, given=self.ports[gpu].up)
+    def _about_ends(self, gpu: Device) -> FactQuery:
+        return FactQuery("nvlink_ends", gpu, given=self.ports[gpu].up)
 
     def _link(self, one: Device, other: Device, outcomes: list[Outcome]) -> Link:
         level, p2p, *over_nvlink = (each.value[0] if each.value else -1 for each in outcomes)

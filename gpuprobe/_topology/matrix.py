@@ -10,14 +10,14 @@ from typing import Any
 from .._core import check_seconds
 from .._devices import sysfs
 from .._devices.cuda_view import Finder
-from .._devices.deadline import Deadline
 from .._devices.device import Device, known_uuid
 from .._devices.lookup import DeviceLike, Devices
 from .._devices.placement import NEAR, Fabric
 from .._devices.selection import PerDevice, Selection, select
-from .._sampling.steps import run
+from .._waiting import Deadline
+from .._waiting.steps import run
 from ..errors import GpuProbeError
-from .links import Link, Survey
+from .links import Interconnect, Link
 
 _SHORTEST = 0.2  # Seconds. With less, a healthy GPU would be found not to answer.
 
@@ -43,8 +43,8 @@ def topology(devices: Devices = None, timeout: float | None = 5) -> Topology:
 
 
 def read_topology(selection: Selection, deadline: Deadline) -> Topology:
-    survey = Survey(selection.devices, (*NEAR, "fabric"))
-    return Topology(selection, run(survey.reading(Deadline(max(deadline.left(), _SHORTEST)))))
+    interconnect = Interconnect(selection.devices, (*NEAR, "fabric"))
+    return Topology(selection, run(interconnect.reading(Deadline(max(deadline.left(), _SHORTEST)))))
 
 
 class Topology:
@@ -59,10 +59,10 @@ class Topology:
         errors: By device, None, or why it is lost or hung.
     """
 
-    def __init__(self, selection: Selection, survey: Survey) -> None:
-        gpus, placement = selection.devices, survey.placement
+    def __init__(self, selection: Selection, interconnect: Interconnect) -> None:
+        gpus, placement = selection.devices, interconnect.placement
         self._selection = selection
-        self._links = [[survey.between(one, other) for other in gpus] for one in gpus]
+        self._links = [[interconnect.between(one, other) for other in gpus] for one in gpus]
         cpus_by_node, cards = sysfs.cpus_by_node(), sysfs.network_cards()
         nodes = [placement.host_nodes(gpu, cpus_by_node) for gpu in gpus]
         nics = (
@@ -79,7 +79,7 @@ class Topology:
         self.nics: PerDevice[str | None] = PerDevice(selection, nics)
         self.fabrics: PerDevice[Fabric | None] = PerDevice(selection, map(placement.fabric, gpus))
         self.errors: PerDevice[GpuProbeError | None] = PerDevice(
-            selection, (survey.errors.get(gpu.parent or gpu) for gpu in gpus)
+            selection, (interconnect.errors.get(gpu.parent or gpu) for gpu in gpus)
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:

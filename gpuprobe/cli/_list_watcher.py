@@ -8,10 +8,10 @@ from typing import Any
 
 from .. import _core
 from .._devices.cuda_view import Finder
-from .._devices.deadline import Deadline
 from .._devices.device import Device, known_uuid
 from .._devices.lookup import Devices
 from .._threads import start_thread
+from .._waiting import Deadline
 from ..errors import GpuProbeError
 from ._overview import shown_devices
 from ._processes import Processes

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from .._catalog import choose_metrics
 from .._devices.cuda_view import Finder
-from .._devices.deadline import Deadline
 from .._devices.lookup import Devices
 from .._devices.selection import Selection, select
+from .._waiting import Deadline
 from ..errors import DeviceNotFoundError
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"

@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from .. import _core
-from .._devices.deadline import Deadline
 from .._devices.device import Device
-from .._devices.facts import Facts, Question
-from .._devices.processes import is_same_process_here, process_name
+from .._devices.facts import FactQuery, Facts
+from .._devices.processes import ProcessLists, is_same_process_here, process_name
 from .._threads import start_thread
+from .._waiting import Deadline
 from ..errors import HostError
 from ._report import Row
 
@@ -23,18 +23,17 @@ _LEAST_WAIT = 1  # Seconds for the host, even where a silent GPU has used up the
 
 
 class Processes:
-    """Making one posts the questions to the driver."""
+    """Making one posts the queries to the driver."""
 
     def __init__(self, devices: Sequence[Device]) -> None:
-        self._devices = devices
-        self._lists = _core.ProcessReadout(tuple(devices))
+        self._lists = ProcessLists(devices)
         self._shares = Facts(_share_of(gpu) for gpu in devices if not gpu.parent)
 
     def add_to(self, rows: Sequence[Row], deadline: Deadline) -> None:
         """Gives each device's row its `processes`, and `mps` for whether MPS is in use."""
         self._lists.wait(deadline.left())
         self._shares.readout.wait(deadline.left())
-        lists = [self._lists.outcome(column) for column in range(len(self._devices))]
+        lists = [self._lists[row.device] for row in rows]
         pids = {process.pid for listed in lists for process in listed.value}
         known = _ask_host(pids, max(deadline.left(), _LEAST_WAIT))
         for row, listed in zip(rows, lists, strict=True):
@@ -63,8 +62,8 @@ class Processes:
         ]
 
 
-def _share_of(gpu: Device) -> Question:
-    return Question("process_utilization", gpu)
+def _share_of(gpu: Device) -> FactQuery:
+    return FactQuery("process_utilization", gpu)
 
 
 def _ask_host(pids: Collection[int], seconds: float) -> dict[int, Json]:

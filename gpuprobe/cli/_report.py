@@ -8,11 +8,11 @@ from typing import Any
 
 from .. import _core
 from .._catalog import CATALOG, plan_for
-from .._devices.deadline import Deadline
 from .._devices.device import Device, known_name, known_uuid
-from .._devices.facts import Facts, Question
+from .._devices.facts import FactQuery, Facts
 from .._devices.inventory import Inventory
 from .._faults import ABSENT, fault_of
+from .._waiting import Deadline
 from ..errors import DriverTimeoutError, GpuLostError, GpuProbeError
 
 FACTS = ("nvml_index", "uuid", "name", "pci_bus_id", "compute_capability", "parent")
@@ -93,13 +93,13 @@ class Report:
     ) -> None:
         # Posted first, so that one wait for a silent GPU serves them all.
         wanted = (*_ASKED, *(MORE_FACTS[name][0] for name in more_facts))
-        asked = [Question(name, gpu.parent or gpu) for gpu in devices for name in wanted]
-        facts = Facts([Question("cuda_version"), *asked])
+        asked = [FactQuery(name, gpu.parent or gpu) for gpu in devices for name in wanted]
+        facts = Facts([FactQuery("cuda_version"), *asked])
         names, readings = _read(metrics, devices, reading) if metrics else ((), [])
         facts.readout.wait(reading.left())
 
         self.driver = machine.listing.driver_version or None
-        self.cuda: int | None = facts.first(Question("cuda_version"))
+        self.cuda: int | None = facts.first(FactQuery("cuda_version"))
         self.rows = [Row(gpu) for gpu in devices]
         for row, answers in zip(self.rows, readings, strict=False):
             for name, status in zip(names, answers.statuses, strict=True):
@@ -111,7 +111,7 @@ class Report:
             row.values["unified_memory"] = bool(names and readings[column].is_unified)
             for name in more_facts:
                 fact, place = MORE_FACTS[name]
-                answer = facts[Question(fact, row.device.parent or row.device)]
+                answer = facts[FactQuery(fact, row.device.parent or row.device)]
                 value = None if answer.status else answer.value[place]
                 if value is not None and fact == "power_limit_range":
                     value /= 1000
@@ -137,7 +137,7 @@ def _read(
 def _identify(row: Row, machine: Inventory, facts: Facts) -> None:
     gpu, index = row.device, _core.last_index(row.device)
     entry = None if index is None else machine.listing.gpus[index]
-    bus_id, capability = (facts[Question(name, gpu.parent or gpu)] for name in _ASKED)
+    bus_id, capability = (facts[FactQuery(name, gpu.parent or gpu)] for name in _ASKED)
     failure = (entry.status if entry else 0) or bus_id.status or _NOT_SUPPORTED
     for name, value in (
         ("nvml_index", index),

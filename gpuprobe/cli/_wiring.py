@@ -5,28 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._devices.deadline import Deadline
 from .._devices.device import Device
 from .._devices.placement import NEAR
 from .._devices.selection import select_unnumbered
-from .._sampling.steps import run
-from .._topology.links import Survey
+from .._topology.links import Interconnect
 from .._topology.matrix import Topology
+from .._waiting import Deadline
+from .._waiting.steps import run
 from ..sim._wiring import SWITCH
 
 
 def capture_wiring(gpus: Sequence[Device], deadline: Deadline) -> list[dict[str, Any]]:
     """`gpus` are all of the machine's, in NVML's order."""
-    survey = run(Survey(gpus, (*NEAR, "fabric")).reading(deadline, skips_hung=True))
-    topology, placement = Topology(select_unnumbered(gpus), survey), survey.placement
+    interconnect = run(Interconnect(gpus, (*NEAR, "fabric")).reading(deadline, skips_hung=True))
+    topology, placement = Topology(select_unnumbered(gpus), interconnect), interconnect.placement
     indices = {bus_id: at for at, gpu in enumerate(gpus) if (bus_id := placement.bus_id(gpu))}
     # A cluster's UUID would name the site, so clusters are numbered.
     clusters = [*dict.fromkeys(fabric.cluster for fabric in topology.fabrics if fabric)]
 
     def wiring(gpu: Device, node: int | None, nic: str | None) -> dict[str, Any]:
-        links = {at: survey.between(gpu, other) for at, other in enumerate(gpus) if other != gpu}
-        ends, fabric = survey.ends(gpu), placement.fabric(gpu)
-        is_switched = ends and survey.ports[gpu].to_switch != 0
+        links = {
+            at: interconnect.between(gpu, other) for at, other in enumerate(gpus) if other != gpu
+        }
+        ends, fabric = interconnect.ends(gpu), placement.fabric(gpu)
+        is_switched = ends and interconnect.ports[gpu].to_switch != 0
         return {
             "cpus": sorted(placement.cpus(gpu) or ()),
             "numa_nodes": sorted(placement.numa_nodes(gpu), key=lambda each: each != node),

@@ -17,6 +17,7 @@ from .. import __version__, _core
 from .._catalog import CATALOG
 from .._devices.cuda_view import Finder
 from .._devices.device import Device
+from .._devices.processes import ProcessLists
 from .._replacing import replacing
 from ..errors import DriverTimeoutError, GpuProbeError
 from ..sim._capture import FORMAT, NO_ANSWER, VERSION, count_values
@@ -60,11 +61,11 @@ def run(options: argparse.Namespace) -> int:
     finder = finder_of(options)
     machine = finder.inventory()
     devices = list(machine.by_place.values())
-    reading, processes = for_reading(finder), _core.ProcessReadout(tuple(devices))
+    reading, processes = for_reading(finder), ProcessLists(devices)
     report = Report(machine, devices, tuple(CATALOG), reading, more_facts=_FACTS)
     processes.wait(reading.left())
-    for column, row in enumerate(report.rows):
-        listed = processes.outcome(column)
+    for row in report.rows:
+        listed = processes[row.device]
         row.take("processes", listed.status, [*map(_process, listed.value)], "list the processes")
     rows = dict(zip(machine.by_place, report.rows, strict=True))
     problems = {place: problem for place, row in rows.items() if (problem := row.problem())}

@@ -8,7 +8,7 @@ import textwrap
 
 from .._health.checking import checking_health
 from .._health.results import FAILING, WARNING, HealthReport
-from .._sampling import steps
+from .._waiting import steps
 from ..errors import GpuProbeError, HostError
 from ._options import (
     Commands,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from .._core import check_seconds
-from ._meeting import Attendance, check_count
-from ._store import StoreLike, open_room
+from ._meeting import Participant, check_count
+from ._store import StoreLike, open_group_store
 
 # By experiment and trial, then by index: those announced by this process and not yet waited for.
-_announced: dict[tuple[str, str], dict[int, Attendance]] = {}
+_announced: dict[tuple[str, str], dict[int, Participant]] = {}
 
 
 def reveal_pg_identity(
@@ -22,10 +22,10 @@ def reveal_pg_identity(
         store: Where the workers meet; by default the directory GPUPROBE_RENDEZVOUS.
     """
     index = check_count("worker_index", worker_index, 0)
-    room = open_room(store, "group", expr_name, trial_name)
+    group_store = open_group_store(store, "group", expr_name, trial_name)
     ours = _announced.setdefault((expr_name, trial_name), {})
     if index not in ours:
-        ours[index] = Attendance(room, index)
+        ours[index] = Participant(group_store, index)
 
 
 def wait_for_group(
@@ -57,6 +57,6 @@ def wait_for_group(
     if worker_index not in _announced.get((expr_name, trial_name), ()):
         reveal_pg_identity(expr_name, trial_name, worker_index, store=store)
     ours = _announced[expr_name, trial_name]
-    earliest = min(attendance.ticket for attendance in ours.values())
+    earliest = min(participant.ticket for participant in ours.values())
     members = ours.pop(worker_index).wait(size, timeout, since=earliest)
     return [member["number"] for member in members].index(worker_index), len(members)

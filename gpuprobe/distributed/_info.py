@@ -11,8 +11,9 @@ from .._devices.device import Device, known_name, known_uuid
 from .._devices.lookup import device_count, devices, started_torch_device
 from .._launch.reading import host_name, process_groups, read_launch
 from .._optional import require
-from .._sampling.steps import reading, run_and_tidy
+from .._sampling.values import reading
 from .._secrets import HIDDEN, is_secret, without_url_secrets
+from .._waiting.steps import run_and_tidy
 from ..errors import DeviceNotFoundError, GpuProbeError
 from ._gathering import from_every_rank
 from ._isolate import ISOLATED

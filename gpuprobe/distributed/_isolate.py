@@ -14,11 +14,11 @@ from .._launch.reading import ALONE, host_name, read_launch, worker_identity
 from .._launch.variables import hide_local_rank
 from .._topology import binding
 from ..errors import DeviceNotFoundError, GpuProbeError
-from ._meeting import Attendance, check_count
+from ._meeting import Participant, check_count
 from ._placing import place_by_launcher
 from ._record import has_record, read_record, write_record
 from ._shares import Pool, read_pool, share_of
-from ._store import StoreLike, open_room
+from ._store import StoreLike, open_group_store
 from ._vendor import check_list_counts
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -158,7 +158,9 @@ def _place_by_meeting(
     if rank >= size:
         raise ValueError(f"rank must be below world_size, which is {size}: not {rank}.")
     where = hashlib.sha256(json.dumps([host_name(), pool.identities]).encode()).hexdigest()[:16]
-    attendance = Attendance(open_room(store, "isolate", *names), rank, where=where, size=size)
-    members = attendance.wait(size, timeout, ranks=range(size))
+    participant = Participant(
+        open_group_store(store, "isolate", *names), rank, where=where, size=size
+    )
+    members = participant.wait(size, timeout, ranks=range(size))
     neighbours = [member["number"] for member in members if member["where"] == where]
     return neighbours.index(rank), len(neighbours)

@@ -14,17 +14,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import GpuProbeError, WaitTimeoutError
-from ._store import Room
+from ._store import GroupStore
 
 Member = dict[str, Any]
 
 
-class Attendance:
-    """One worker's presence, known by `number`. Making it announces the worker."""
+class Participant:
+    """One worker, known by `number`. Making it announces the worker."""
 
-    def __init__(self, room: Room, number: int, **facts: object) -> None:
-        self._room = room
-        self.ticket = room.take_ticket()
+    def __init__(self, store: GroupStore, number: int, **facts: object) -> None:
+        self._store = store
+        self.ticket = store.take_ticket()
         # `seen` tells the holders of tickets up to that one that we were alive when they came.
         self._member: Member = {
             "ticket": self.ticket,
@@ -49,7 +49,7 @@ class Attendance:
             self._update(gone=True)
             raise
         members = sorted(group, key=lambda member: member["number"])
-        self._room.leave(group[0]["ticket"], len(group), members[0]["ticket"] == self.ticket)
+        self._store.leave(group[0]["ticket"], len(group), members[0]["ticket"] == self.ticket)
         _refuse_duplicates(members)
         _refuse_other_sizes(members, size)
         return members
@@ -65,11 +65,11 @@ class Attendance:
 
     def _update(self, **changes: object) -> None:
         self._member |= changes
-        self._room.write(str(self.ticket), json.dumps(self._member))
+        self._store.write(str(self.ticket), json.dumps(self._member))
 
     def _read(self, key: object) -> Any:
         try:
-            return json.loads(self._room.read(str(key)) or "null")
+            return json.loads(self._store.read(str(key)) or "null")
         except ValueError:
             return None
 
@@ -78,7 +78,7 @@ class Attendance:
 
     def _find_group(self, first: int, size: int) -> list[Member] | None:
         # The ticket first: it counts a worker's next meeting only if this one's group is written.
-        last = self._room.last_ticket()
+        last = self._store.last_ticket()
         group: list[Member] = self._read("group") or []
         if any(member["ticket"] == self.ticket for member in group):
             return group
@@ -90,7 +90,7 @@ class Attendance:
         if last - first + 1 >= size:
             group = [m for m in self._members(range(first, last + 1)) if not m.get("gone")][:size]
             if len(group) == size and any(member["ticket"] == self.ticket for member in group):
-                self._room.write("group", json.dumps(group))
+                self._store.write("group", json.dumps(group))
                 return group
         if last > self._member["seen"]:
             self._update(seen=last)
@@ -99,7 +99,7 @@ class Attendance:
     def _timeout_error(
         self, first: int, size: int, timeout: float, ranks: range | None
     ) -> GpuProbeError:
-        nearby = self._members(range(max(1, first - 2 * size), self._room.last_ticket() + 1))
+        nearby = self._members(range(max(1, first - 2 * size), self._store.last_ticket() + 1))
         came = [m for m in nearby if m["ticket"] >= first or m["seen"] >= self.ticket]
         waiting = [member for member in came if not member.get("gone")]
         _refuse_duplicates(waiting)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 StoreLike: TypeAlias = "str | os.PathLike[str] | Store | None"
 
 
-class Room(Protocol):
+class GroupStore(Protocol):
     """One group's part of a store. Tickets count from 1, across all the runs that use it."""
 
     def take_ticket(self) -> int: ...
@@ -29,7 +29,7 @@ class Room(Protocol):
     def leave(self, group: int, size: int, is_first: bool) -> None: ...
 
 
-def open_room(store: StoreLike, *names: str) -> Room:
+def open_group_store(store: StoreLike, *names: str) -> GroupStore:
     for name in names:
         if not isinstance(name, str) or not name:
             raise ValueError(
@@ -37,7 +37,7 @@ def open_room(store: StoreLike, *names: str) -> Room:
             )
     # One word that no name can lead out of. The digest keeps names apart that read alike here.
     readable = re.sub(r"[^A-Za-z0-9]+", "-", " ".join(names))[:100]
-    room = f"gpuprobe-{readable}-{hashlib.sha256(json.dumps(names).encode()).hexdigest()[:12]}"
+    prefix = f"gpuprobe-{readable}-{hashlib.sha256(json.dumps(names).encode()).hexdigest()[:12]}"
 
     where: Any = os.environ.get("GPUPROBE_RENDEZVOUS", "") if store is None else store
     if where == "":
@@ -46,10 +46,10 @@ def open_room(store: StoreLike, *names: str) -> Room:
             "directory that they all share."
         )
     if isinstance(where, str | os.PathLike):
-        return _Directory(Path(where, room))
+        return _Directory(Path(where, prefix))
     if not all(hasattr(where, method) for method in ("add", "check", "get", "set")):
         raise TypeError(f"A store is a directory or a torch.distributed Store, not {store!r:.80}.")
-    return _TorchStore(where, room)
+    return _TorchStore(where, prefix)
 
 
 class _Directory:
@@ -105,25 +105,25 @@ class _Directory:
 
 
 class _TorchStore:
-    def __init__(self, store: Store, room: str) -> None:
-        self._store, self._room = store, room
+    def __init__(self, store: Store, prefix: str) -> None:
+        self._store, self._prefix = store, prefix
 
     def take_ticket(self) -> int:
-        return self._store.add(f"{self._room}/tickets", 1)
+        return self._store.add(f"{self._prefix}/tickets", 1)
 
     def last_ticket(self) -> int:
         return int(self.read("tickets") or 0)
 
     def read(self, key: str) -> bytes | None:
-        key = f"{self._room}/{key}"
+        key = f"{self._prefix}/{key}"
         return self._store.get(key) if self._store.check([key]) else None
 
     def write(self, key: str, value: str) -> None:
-        self._store.set(f"{self._room}/{key}", value)
+        self._store.set(f"{self._prefix}/{key}", value)
 
     def leave(self, group: int, size: int, is_first: bool) -> None:
         """Rank 0 usually hosts a TCPStore, so it stays until the others have their answer."""
-        self._store.add(f"{self._room}/left-{group}", 1)
+        self._store.add(f"{self._prefix}/left-{group}", 1)
         deadline = time.monotonic() + 5
         while (
             is_first and int(self.read(f"left-{group}") or 0) < size and time.monotonic() < deadline

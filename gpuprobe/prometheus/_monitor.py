@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .._devices.cuda_view import Finder
-from .._devices.deadline import Deadline
 from .._devices.device import Device
 from .._devices.lookup import Devices
 from .._health.xids import is_grave
 from .._threads import start_thread
+from .._waiting import Deadline
 from ..errors import (
     AccessError,
     DeviceNotFoundError,

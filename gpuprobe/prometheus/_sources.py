@@ -12,7 +12,6 @@ import numpy as np
 
 from .. import _core
 from .._catalog import CATALOG
-from .._devices.deadline import Deadline
 from .._devices.device import Device
 from .._devices.selection import select_unnumbered
 from .._faults import HOSTS, LOST, fault_of
@@ -22,6 +21,7 @@ from .._health.results import Health
 from .._health.rules import HEALTH_METRICS
 from .._health.sampled import assess_sampled
 from .._sampling.sampler import BudgetedSampler, LastReading
+from .._waiting import Deadline
 from ..errors import SILENT
 from ._series import PEAK_SECONDS, READINGS
 from ._targets import Target
@@ -74,7 +74,7 @@ class Sources:
         self._running.close()
 
     def compare_links(self) -> None:
-        """It waits for the driver, so it is not for a scrape. A silent peer's last word stands."""
+        """It waits for the driver, so it is not for a scrape. A silent peer keeps its links."""
         self._peers = self._peers | read_peers(self._gpus.devices, {})
 
     def statuses(self) -> dict[Device, Status]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from .. import _core
 from .._devices.cuda_view import Finder
 from .._devices.device import Device, known_name, known_uuid
+from .._devices.facts import FactQuery, Facts
 from .._devices.inventory import Inventory
 from .._devices.lookup import Devices
 from .._devices.selection import select
@@ -99,12 +100,12 @@ def _identify(gpu: Device, machine: Inventory) -> Device:
 
 def _bus_ids(wanted: set[Device], finder: Finder) -> dict[Device, str]:
     """Empty for a GPU that has none, and left out for one that fails to tell."""
-    gpus = tuple(wanted)
-    readout = _core.FactReadout([("pci_bus_id", gpu, None) for gpu in gpus])
-    readout.wait(min(finder.deadline.left(), 1))
-    outcomes = {gpu: readout.outcome(place) for place, gpu in enumerate(gpus)}
+    queries = {gpu: FactQuery("pci_bus_id", gpu) for gpu in wanted}
+    facts = Facts(queries.values())
+    facts.readout.wait(min(finder.deadline.left(), 1))
+    outcomes = {gpu: facts[query] for gpu, query in queries.items()}
     return {
-        gpu: "" if outcome.status else outcome.value[0]
+        gpu: "".join(outcome.value)
         for gpu, outcome in outcomes.items()
         if not outcome.status or is_lacking(outcome.status)
     }

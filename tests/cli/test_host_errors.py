@@ -84,6 +84,6 @@ def test_python_and_the_core_agree_on_faults(gpu_sim):
     lost = {8, 11, 15, 16, 2**32 - 3}
     statuses = [*range(1000), *range(2**32 - 10, 2**32)]
     assert {s for s in statuses if _faults.fault_of(s, gpu) == _faults.LOST} == lost
-    cases = {3: "ABSENT", 4: "REFUSED", errors.IMPOSSIBLE: "IMPOSSIBLE", 999: "FAILED"}
-    for status, name in (cases | {errors.SILENT: "SILENT", errors.NO_THREAD: "HOSTS"}).items():
+    cases = {3: "ABSENT", 4: "REFUSED", errors.IMPOSSIBLE: "UNTRUE", 999: "FAILED"}
+    for status, name in (cases | {errors.SILENT: "UNANSWERED", errors.NO_THREAD: "HOSTS"}).items():
         assert _faults.fault_of(status, gpu) == getattr(_faults, name)

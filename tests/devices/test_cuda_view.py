@@ -131,9 +131,9 @@ def test_threads_that_start_together_share_one_question_to_libcuda(gpu_sim, monk
         asked.append(time.sleep(0.2))
         return question(*arguments)
 
-    question = cuda_order.Question
-    monkeypatch.setattr(cuda_order, "Question", slow_to_start)
-    for kept in ("_questions", "_orders"):
+    question = cuda_order.LibcudaChild
+    monkeypatch.setattr(cuda_order, "LibcudaChild", slow_to_start)
+    for kept in ("_children", "_orders"):
         monkeypatch.setattr(cuda_order, kept, {})
     with ThreadPoolExecutor(8) as pool:
         assert [*pool.map(lambda _: order(), range(8))] == [[1, 0]] * 8
@@ -148,9 +148,9 @@ def indices():
 def children(monkeypatch):
     """The child processes in which libcuda is asked."""
     monkeypatch.setattr(cuda_order, "_orders", {})
-    monkeypatch.setattr(cuda_order, "_questions", {})
-    started, ask = [], cuda_order.Question
-    monkeypatch.setattr(cuda_order, "Question", lambda *a: started.append(a) or ask(*a))
+    monkeypatch.setattr(cuda_order, "_children", {})
+    started, ask = [], cuda_order.LibcudaChild
+    monkeypatch.setattr(cuda_order, "LibcudaChild", lambda *a: started.append(a) or ask(*a))
     return started
 
 

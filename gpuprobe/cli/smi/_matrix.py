@@ -5,8 +5,8 @@ from __future__ import annotations
 from ... import _core
 from ..._devices.placement import NEAR
 from ..._devices.sysfs import cpus_by_node, format_cpus
-from ..._sampling.steps import run
-from ..._topology.links import Survey
+from ..._topology.links import Interconnect
+from ..._waiting.steps import run
 from ._gpus import Gpus
 from ._views import Output
 
@@ -24,13 +24,15 @@ Legend:
 
 
 def matrix(gpus: Gpus) -> Output:
-    survey = run(Survey(gpus.chosen, NEAR).reading(gpus.reading))
-    placement, nodes = survey.placement, cpus_by_node()
-    labels = {gpu: f"GPU{_core.last_index(gpu)}" for gpu in gpus.chosen if gpu not in survey.errors}
+    interconnect = run(Interconnect(gpus.chosen, NEAR).reading(gpus.reading))
+    placement, nodes = interconnect.placement, cpus_by_node()
+    labels = {
+        gpu: f"GPU{_core.last_index(gpu)}" for gpu in gpus.chosen if gpu not in interconnect.errors
+    }
     headings = "\t".join([*labels.values(), "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"])
-    lines, problems = [f"\t\x1b[4m{headings}\x1b[0m"], [*survey.errors.values()]
+    lines, problems = [f"\t\x1b[4m{headings}\x1b[0m"], [*interconnect.errors.values()]
     for gpu, label in labels.items():
-        links = [survey.between(gpu, other) for other in labels]
+        links = [interconnect.between(gpu, other) for other in labels]
         problems += [link.error for link in links if link.error]
         cells = [{"X": " X ", "?": "N/A"}.get(str(link), str(link)) for link in links]
         cpus = placement.cpus_in_cpuset(gpu) or placement.cpus(gpu)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TextIO
 
 from ..._core import PATIENCE
-from ..._devices.deadline import Deadline
+from ..._waiting import Deadline
 from ...errors import DeviceNotFoundError, DriverTimeoutError, GpuLostError, GpuProbeError
 from .._options import finder_of
 from .._streams import say

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from ... import _core
 from ..._devices.device import known_name, known_uuid
+from ..._devices.processes import ProcessLists, listing_error
 from ..._faults import ABSENT, fault_of
 from ...errors import NO_PERMISSION, GpuProbeError
 from .._report import Report, Row
@@ -65,17 +65,16 @@ def gpu_rows(gpus: Gpus, fields: Sequence[Field], has_units: bool) -> Output:
 def app_rows(gpus: Gpus, fields: Sequence[Field], has_units: bool) -> Output:
     # A GPU in MIG mode keeps its list from most users, and its slices do not.
     asked = {gpu: [part for _, part in gpus.slices_of(gpu)] or [gpu] for gpu in gpus.chosen}
-    devices = tuple(device for each in asked.values() for device in each)
-    lists = _core.ProcessReadout(devices)
+    lists = ProcessLists(device for each in asked.values() for device in each)
     report = gpus.read([field.source for field in fields])
     lists.wait(gpus.reading.left())
 
     lines, problems, now = [], list[GpuProbeError](), time.time()
     for row in _answering(report, problems):
         for device in asked[row.device]:
-            listed = lists.outcome(devices.index(device))
+            listed = lists[device]
             if fault_of(listed.status, device) > ABSENT or listed.status == NO_PERMISSION:
-                problems.append(_core.make_error(listed.status, "list the processes", device))
+                problems.append(listing_error(listed.status, device))
             for process in listed.value:
                 own = {
                     "time": now,

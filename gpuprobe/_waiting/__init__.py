@@ -1,12 +1,19 @@
-"""One call's allowance of time, shared by everything that the call has to wait for."""
+"""Deadlines, and waiting in a thread (steps.py) or on an asyncio loop (loop.py).
+
+Only what `import gpuprobe` needs is here.
+"""
 
 from .._core import awake_now, check_seconds
 
 ENDLESS = float("inf")
 
 
+class NotYet(Exception):
+    """Raised in place of waiting, for an event loop. Ask again soon."""
+
+
 class Deadline:
-    """Its times are on the core's clock, which stops while the process is suspended."""
+    """The time for all of one call's waits. Its clock stops while the process is suspended."""
 
     def __init__(self, timeout: float | None) -> None:
         self.timeout = ENDLESS if timeout is None else check_seconds("timeout", timeout)

@@ -1,7 +1,7 @@
 """Work that waits, written once for threads and for asyncio.
 
 It is a generator that yields what it would wait for: a batch of the workers' jobs, or None to
-sleep, and for how many seconds at most. `run` does the waiting here, and gpuprobe.aio on a loop.
+sleep, and for how many seconds at most. `run` does the waiting here, and loop.py on a loop.
 """
 
 from __future__ import annotations
@@ -11,9 +11,7 @@ from collections.abc import Callable, Generator
 from typing import TypeAlias, TypeVar
 
 from .. import _core
-from .._catalog import plan_for
-from .._devices.device import Device
-from .._devices.inventory import NotYet
+from . import NotYet
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[tuple["_core._Batch | None", float], None, T]
@@ -51,16 +49,3 @@ def finding(find: Callable[[], T]) -> Steps[T]:
         except NotYet:
             pass
         yield None, 0.002
-
-
-def reading(
-    gpu: Device, metrics: tuple[str, ...], seconds: float, skips_hung: bool = False
-) -> Steps[list[float]]:
-    """The values, or the first one's error."""
-    readout = plan_for(metrics)[1].post((gpu,), skips_hung=skips_hung)
-    yield readout, seconds
-    [answers] = readout.answers()
-    for name, status in zip(metrics, answers.statuses, strict=True):
-        if status:
-            raise _core.make_error(status, f"read {name}", gpu)
-    return answers.values
