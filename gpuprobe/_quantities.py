@@ -99,3 +99,14 @@ def format_value(value: float, unit: str) -> str:
         return hex(int(value))
     number = f"{value:.{3 if unit == 's' else 1}f}".rstrip("0").rstrip(".")
     return number + {"percent": "%", "°C": "°C", "count": "", "": ""}.get(unit, f" {unit}")
+
+
+def csv_text(value: object) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = "" if value is None else plain(str(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def csv_number(value: float) -> str:
+    """With no exponent, and no decimals on a whole number."""
+    return "" if value != value else f"{value:.6f}".rstrip("0").rstrip(".")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .. import _core, visible
 from .._faults import LOST, fault_of
+from .._waiting import Deadline
 from ..errors import SILENT, DeviceNotFoundError
 from .device import Device, known_uuid, make_device
 from .inventory import Inventory, Lister, as_cuda_has_it
@@ -162,6 +163,10 @@ class Finder(Lister):
                 _keep(view)
         self._view = view
         return view
+
+    def for_reading(self) -> Deadline:
+        """The time for one round of reads, once the GPUs are listed."""
+        return self.deadline
 
     def numbering(self) -> View | _core._Variables:
         """The view if it is known, or else what it would be made from. The driver is not asked."""

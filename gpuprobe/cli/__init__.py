@@ -1,4 +1,4 @@
-"""The `gpuprobe` command. Each subcommand is a module with `add_parser` and `run`."""
+"""The `gpuprobe` command."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser.set_defaults(run=_show_table)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in names:
-        importlib.import_module(f".{name}", __name__).add_parser(commands)
+        importlib.import_module(f".commands.{name}", __name__).add_parser(commands)
     return parser
 
 
 def _show_table(options: argparse.Namespace) -> int:
-    from . import table
+    from .commands import table
 
     return table.run(options)
 

@@ -10,12 +10,12 @@ from .. import _core
 from .._devices.cuda_view import Finder
 from .._devices.device import Device, known_uuid
 from .._devices.lookup import Devices
+from .._machine.overview import shown_devices
+from .._machine.processes import Processes
+from .._machine.rows import Row
 from .._threads import start_thread
 from .._waiting import Deadline
 from ..errors import GpuProbeError
-from ._overview import shown_devices
-from ._processes import Processes
-from ._report import Row
 
 _LONGEST_LIST = 1  # Seconds.
 

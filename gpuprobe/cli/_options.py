@@ -25,6 +25,9 @@ _LONGEST_READ = 5
 class _UsualFinder(Finder):
     """The user gave no timeout, and so is not made to wait it out for one silent GPU."""
 
+    def for_reading(self) -> Deadline:
+        return Deadline(min(self.deadline.left(), _LONGEST_READ))
+
 
 def add_simulate_option(parser: argparse.ArgumentParser) -> None:
     # Suppressed defaults let these stand before or after a subcommand.
@@ -53,12 +56,6 @@ def add_driver_options(parser: argparse.ArgumentParser) -> None:
 
 def finder_of(options: argparse.Namespace) -> Finder:
     return Finder(options.timeout) if "timeout" in options else _UsualFinder(_USUAL_TIMEOUT)
-
-
-def for_reading(finder: Finder) -> Deadline:
-    """The time for one round of reads, once the GPUs are listed."""
-    is_usual = isinstance(finder, _UsualFinder)
-    return Deadline(min(finder.deadline.left(), _LONGEST_READ)) if is_usual else finder.deadline
 
 
 def select_numbered(which: Devices, finder: Finder) -> Selection:

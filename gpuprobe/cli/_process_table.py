@@ -10,8 +10,8 @@ from typing import Any
 from rich.cells import cell_len
 from rich.text import Text
 
-from .._quantities import format_size
-from ._text import MISSING, number, plain
+from .._quantities import format_size, plain
+from ._text import MISSING, number
 
 _HEADINGS = ("CUDA", "NVML", "PID", "Memory", "Util", "User", "Age", "Host mem")
 _ALWAYS = 4  # The other columns stand only where some process has a value.

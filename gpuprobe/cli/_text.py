@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._quantities import plain as plain
+from .._quantities import plain
 
 MISSING = "-"
 
@@ -21,14 +21,3 @@ def gibibytes(*sizes: float | None) -> str:
     """Such as `1.5 GiB`, or `1.5 / 80.0 GiB` for two sizes."""
     known = [f"{size / 2**30:.1f}" for size in sizes if size is not None and not math.isnan(size)]
     return " / ".join(known) + " GiB" if len(known) == len(sizes) else MISSING
-
-
-def csv_text(value: object) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    text = "" if value is None else plain(str(value))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def csv_number(value: float) -> str:
-    """With no exponent, and no decimals on a whole number."""
-    return "" if math.isnan(value) else f"{value:.6f}".rstrip("0").rstrip(".")

@@ -7,17 +7,22 @@ import re
 import stat
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from support import ROOT, cli, run
 
-from gpuprobe.cli import _rows, _thinning, main
-from gpuprobe.cli._reading import Unreadable, read_recording
-from gpuprobe.cli.plot import _line
+from gpuprobe._recording import reading, table, thinning
+from gpuprobe._recording.plot import _line
+from gpuprobe._recording.table import Unreadable
+from gpuprobe.cli import main
+from gpuprobe.cli._streams import say
 
 SAMPLE = ROOT / "tests/cases/recording-v1.csv"  # Every later release must read it, unchanged.
+
+read_recording = partial(reading.read_recording, warn=say)
 
 
 def test_a_cut_row_is_left_out_though_it_has_gained_a_line_break(tmp_path, capsys):
@@ -106,7 +111,7 @@ def test_plot_lists_the_devices_where_it_cannot_tell_which(tmp_path, capsys, nam
     ids=["one", "last", "late", "short", "slow", "long", "thinned", "thinned to two slots"],
 )
 def test_a_line_breaks_where_samples_are_missing(times, after_gaps):
-    trace = _thinning.Trace()
+    trace = thinning.Trace()
     trace.add(np.array([times, times], float).T)
     at, values = _line(dict(zip(("time_s", "x"), trace.in_order().T.tolist(), strict=True)), "x")
     assert [at[place] for place in np.flatnonzero(np.isnan(values))] == after_gaps
@@ -146,10 +151,10 @@ def in_shell(script, folder, status):
 @pytest.fixture
 def small_limits(monkeypatch):
     """Makes a file of a few thousand rows a long one."""
-    monkeypatch.setattr(_rows, "_BLOCK", 1500)
-    monkeypatch.setattr(_rows, "_LONGEST_TITLE", 1000)
-    monkeypatch.setattr(_thinning, "_MOST_SLOTS", 64)
-    monkeypatch.setattr(_thinning, "_MOST_SAMPLES", 320)
+    monkeypatch.setattr(table, "_BLOCK", 1500)
+    monkeypatch.setattr(table, "_LONGEST_TITLE", 1000)
+    monkeypatch.setattr(thinning, "_MOST_SLOTS", 64)
+    monkeypatch.setattr(thinning, "_MOST_SAMPLES", 320)
 
 
 @pytest.mark.parametrize("order", ["recorded", "reversed", "shuffled"])
@@ -172,7 +177,7 @@ def test_a_long_file_keeps_every_peak_trough_and_gap(small_limits, tmp_path, ord
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(small_limits, monkeypatch, tmp_path):
-    monkeypatch.setattr(_rows, "_BLOCK", 30_000)
+    monkeypatch.setattr(table, "_BLOCK", 30_000)
 
     def peak(count):
         (tmp_path / "a.csv").write_text(HEADER + "".join(f"{n}.5,0,{n}\n" for n in range(count)))

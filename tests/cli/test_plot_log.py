@@ -6,8 +6,10 @@ import re
 import pytest
 from support import ROOT
 
-from gpuprobe.cli import _rows, main
-from gpuprobe.cli._reading import Unreadable, read_recording
+from gpuprobe._recording import reading, table
+from gpuprobe._recording.table import Unreadable
+from gpuprobe.cli import main
+from gpuprobe.cli._streams import say
 
 MACHINES = sorted((ROOT.parent / "shared/machines/smi").glob("*/gpu.csv"))
 HEADER = "timestamp, index, utilization.gpu [%], power.draw [W], memory.used [MiB]\n"
@@ -33,7 +35,7 @@ GPUS = [
 def read(tmp_path):
     def call(text, **options):
         (tmp_path / "log.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_recording(tmp_path / "log.csv", **options)
+        return reading.read_recording(tmp_path / "log.csv", warn=say, **options)
 
     return call
 
@@ -118,7 +120,7 @@ def test_other_columns(read):
 
 @pytest.mark.parametrize("block", [200, 10**6])
 def test_without_an_index_the_rounds_tell_the_gpus_apart(read, block, monkeypatch, capsys):
-    monkeypatch.setattr(_rows, "_BLOCK", block)
+    monkeypatch.setattr(table, "_BLOCK", block)
     assert read(without(1, LOG)) == {"row 1": GPUS[0], "row 2": GPUS[1]}
     assert read(without(1, HEADER + "".join(ROWS[::2]))) == {"GPU": GPUS[0]}
     lacking = read(without(1, LOG.replace(ROWS[4], "")))
@@ -189,7 +191,7 @@ def test_what_cannot_be_read_is_named(read, log, message):
 @pytest.mark.parametrize("path", MACHINES, ids=lambda path: path.parent.name)
 def test_a_real_machines_log_of_every_field(path):
     real = dict(zip(*(line.split(", ") for line in path.read_text().splitlines()), strict=True))
-    [gpu] = read_recording(path).values()
+    [gpu] = reading.read_recording(path).values()
     assert f"{gpu['memory_used_bytes'][0] / 2**20:.0f} MiB" == real["memory.used [MiB]"]
     assert f"{gpu['power_watts'][0]:.2f} W" == real["power.draw [W]"]
 

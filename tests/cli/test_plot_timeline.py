@@ -6,8 +6,9 @@ import math
 import pytest
 
 import gpuprobe
+from gpuprobe._recording.timeline_lines import read_timeline
 from gpuprobe.cli import main
-from gpuprobe.cli._timeline_lines import read_timeline
+from gpuprobe.cli._streams import say
 
 
 def write(folder, events, rank=None, uuid="GPU-a", started=1000.0, pid=7):
@@ -33,7 +34,7 @@ def write(folder, events, rank=None, uuid="GPU-a", started=1000.0, pid=7):
 def points(folder, devices=None):
     return {
         label: [(at, None if math.isnan(x) else x) for at, x in zip(*line, strict=True)]
-        for label, gpu in read_timeline(folder, devices)[0].items()
+        for label, gpu in read_timeline(folder, devices, say)[0].items()
         for line in gpu.values()
     }
 

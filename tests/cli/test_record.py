@@ -14,7 +14,7 @@ import pytest
 from support import GIB, ROOT, cli, run, wait_until
 
 import gpuprobe
-from gpuprobe.cli._reading import read_recording
+from gpuprobe._recording.reading import read_recording
 
 SAMPLE = ROOT / "tests/cases/recording-v1.csv"  # Every later release must read it, unchanged.
 GPUPROBE = (sys.executable, "-m", "gpuprobe")

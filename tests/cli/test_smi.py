@@ -10,9 +10,9 @@ import pytest
 from support import ROOT, cli, python, run
 
 from gpuprobe import CATALOG, sim
+from gpuprobe._machine.rows import MORE_FACTS
+from gpuprobe._machine.smi_fields import GPU_FIELDS
 from gpuprobe.cli import main
-from gpuprobe.cli._report import MORE_FACTS
-from gpuprobe.cli.smi._fields import GPU_FIELDS
 
 DUMP = ROOT / "tests/cases/dump.txt"
 MACHINES = sorted((ROOT.parent / "shared/machines/smi").glob("*/q.txt"))
@@ -221,7 +221,7 @@ def test_a_loops_period(smi, gpu_sim, monkeypatch, words, seconds):
         raise KeyboardInterrupt
 
     clock = SimpleNamespace(monotonic=lambda: 0, sleep=sleep)
-    monkeypatch.setattr("gpuprobe.cli.smi._running.time", clock)
+    monkeypatch.setattr("gpuprobe.cli.commands.smi._running.time", clock)
     assert values(smi, "index", *words.split(), "-i", 0) == ["0"]
 
 
@@ -313,7 +313,7 @@ def test_it_imports_no_more_than_a_query_does(gpu_sim):
         main(["query", "name"])
         before = {*sys.modules}
         main(["smi", "--query-gpu=name"])
-        print([name for name in {*sys.modules} - before if "cli.smi" not in name])
+        print([name for name in {*sys.modules} - before if ".smi" not in name])
     """
     assert python(code).endswith("\n[]")
 

@@ -292,5 +292,5 @@ def test_gpus_of_one_product_are_not_asked_for_their_top_clocks(gpu_sim):
 def test_a_query_imports_only_what_it_needs(gpu_sim):
     done = cli("query", "name,memory_used", env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "gpuprobe.cli._report" in loaded
+    assert "gpuprobe._machine.rows" in loaded
     assert not loaded & {"numpy", "rich", "gpuprobe.sim", "gpuprobe._claims", "subprocess"}

@@ -8,7 +8,7 @@ from support import cli
 
 import gpuprobe
 from gpuprobe import sim
-from gpuprobe.cli._report import MORE_FACTS
+from gpuprobe._machine.rows import MORE_FACTS
 
 MODES = ["on", "devtools", "protected_pcie", "encrypted_nvlink"]
 NEW = [name for name in MORE_FACTS if name.startswith(("power_", "application_", "ecc_"))]

@@ -1,0 +1,1 @@
+"""The machine as plain data: its devices' rows, their processes, the overview and captures."""

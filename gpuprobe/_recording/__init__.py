@@ -1,0 +1,1 @@
+"""Recordings: writing and reading the CSV, reading nvidia-smi's logs, and plotting them."""
