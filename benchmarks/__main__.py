@@ -28,7 +28,6 @@ from . import (
     held,
     meeting,
     probe,
-    released,
     report,
     sampler,
     scale,
@@ -59,7 +58,6 @@ SUITES = {
     "scale": scale,
     "meeting": meeting,
     "threads": threads,
-    "released": released,
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 import subprocess
 import sys
@@ -109,15 +108,13 @@ class Bench:
         return lambda: timer.timeit(count) / count
 
 
-def import_timer(module: str, environ: Mapping[str, str] = os.environ) -> Callable[[], float]:
+def import_timer(module: str) -> Callable[[], float]:
     code = f"from time import perf_counter as t; s = t(); import {module}; print(t() - s)"
 
     def take() -> float:
         # Away from the checkout, so that the installed package is the one timed.
         return float(
-            subprocess.check_output(
-                [sys.executable, "-c", code], cwd=tempfile.gettempdir(), env=environ
-            )
+            subprocess.check_output([sys.executable, "-c", code], cwd=tempfile.gettempdir())
         )
 
     take()  # Writes the bytecode.

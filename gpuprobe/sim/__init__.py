@@ -1,6 +1,6 @@
 """A simulated NVIDIA driver, for tests on machines that have none. See docs/simulator.md."""
 
-from ._costs import MEASURED_LATENCIES, PUBLISHED_LATENCIES
+from ._costs import MEASURED_LATENCIES
 from ._devices import SimulatedDevice
 from ._gpu import SimulatedGpu
 from ._machine import Machine
@@ -11,7 +11,6 @@ __all__ = [
     "CARDS",
     "MEASURED_LATENCIES",
     "NODES",
-    "PUBLISHED_LATENCIES",
     "Card",
     "GpuSpec",
     "Machine",

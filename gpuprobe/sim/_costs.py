@@ -1,24 +1,5 @@
 """How long real drivers take to answer, in seconds."""
 
-# From public reports by one reporter each (MangoHud PR 2104, OpenKraken PR 3, vLLM issue 50381),
-# with energy and the clocks taken to be like power. A real H100 is far from them.
-PUBLISHED_LATENCIES = {
-    "nvmlDeviceGetUtilizationRates": 2.5e-6,
-    "nvmlDeviceGetMemoryInfo": 11.6e-6,
-    "nvmlDeviceGetPowerUsage": 37.95e-6,
-    "nvmlDeviceGetTemperature": 37.95e-6,
-    "nvmlDeviceGetTotalEnergyConsumption": 37.95e-6,
-    "nvmlDeviceGetClockInfo": 37.95e-6,
-    "nvmlDeviceGetFanSpeed": 137e-6,
-    "nvmlDeviceGetPcieThroughput": 20e-3,
-    "nvmlDeviceGetComputeRunningProcesses": 4.5e-3,
-    "nvmlDeviceGetGraphicsRunningProcesses": 4.5e-3,
-    "nvmlDeviceGetMPSComputeRunningProcesses": 4.5e-3,
-    "nvmlInit": 7.7e-3,
-    "nvmlInitWithFlags": 7.7e-3,
-    "nvmlShutdown": 7.7e-3,
-}
-
 # From an H100 80GB HBM3 on driver 580.178.04, as tests/cases/h100-580.json has them.
 MEASURED_LATENCIES = {
     "nvmlDeviceGetUtilizationRates": 0.68e-6,

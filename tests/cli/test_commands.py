@@ -84,7 +84,7 @@ def test_doctor_explains_each_entry(gpu_sim, visible):
 def test_sim_runs_the_command_and_passes_on_its_status():
     code = "import pynvml, sys; pynvml.nvmlInit(); sys.exit(10 + pynvml.nvmlDeviceGetCount())"
     assert "simulated" in cli("sim", "--", sys.executable, "-c", code, status=18).stderr
-    cli("sim", "single", "--published-latencies", "--", sys.executable, "-c", code, status=11)
+    cli("sim", "single", "--h100-costs", "--", sys.executable, "-c", code, status=11)
     assert "cannot run no-such-program" in cli("sim", "--", "no-such-program", status=127).stderr
     assert "-- COMMAND" in cli("sim", status=2).stderr
     assert "old-driver" in cli("sim", "nope", "--", "true", status=2).stderr

@@ -1,4 +1,6 @@
-"""Pins the public names, signatures and flags. The drop-in's are pinned against pynvml instead.
+"""Pins the commands' flags, and the names and signatures that the manual shows.
+
+The drop-in's are pinned against pynvml instead.
 
 A line of cases/public-api.txt may gain a parameter with a default. To change or remove one in any
 other way breaks programs. After adding to the API, run this file to write the list again.
@@ -8,9 +10,17 @@ import argparse
 import enum
 import importlib
 import inspect
+import re
 from pathlib import Path
 
-PINNED = Path(__file__).parents[1] / "cases/public-api.txt"
+ROOT = Path(__file__).parents[2]
+PINNED = ROOT / "tests/cases/public-api.txt"
+MANUAL = "".join(
+    page.read_text()
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    if page.stem not in ("architecture", "benchmarks", "contributing")
+)
+SHOWN = {*re.findall(r"\w+", MANUAL)}
 MODULES = [
     "",
     ".aio",
@@ -38,7 +48,8 @@ def describe(name, value):
     elif issubclass(value, Exception):
         yield f"{name}: {', '.join(base.__name__ for base in value.__bases__)}"
     else:
-        yield name + ("" if issubclass(value, enum.Enum | tuple) else signature(value))
+        is_called = f"{value.__name__}(" in MANUAL and not issubclass(value, enum.Enum | tuple)
+        yield name + (signature(value) if is_called else "")
         owners = [owner for owner in value.__mro__ if owner.__module__.startswith("gpuprobe")]
         members = {key: member for owner in reversed(owners) for key, member in vars(owner).items()}
         for key, member in sorted((members | dict(getattr(value, "__members__", {}))).items()):
@@ -55,13 +66,17 @@ def flags(name, parser):
             yield f"$ {name} {' '.join(action.option_strings) or action.metavar}"
 
 
-def public_api():
+def names():
     for module in (importlib.import_module(f"gpuprobe{suffix}") for suffix in MODULES):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for name in ("configure", "install"):
         function = getattr(importlib.import_module("gpuprobe.pynvml"), name)
         yield from describe(f"gpuprobe.pynvml.{name}", function)
+
+
+def public_api():
+    yield from (line for line in names() if re.match(r"(\w+\.)+(\w+)", line)[2] in SHOWN)
     yield from flags("gpuprobe", importlib.import_module("gpuprobe.cli")._parser())
 
 

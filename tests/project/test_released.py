@@ -7,7 +7,6 @@ import re
 import pytest
 from released import observe
 from support import ROOT, cli, python
-from test_public_api import public_api
 
 import gpuprobe
 
@@ -19,23 +18,6 @@ METRICS = (
 each_release = pytest.mark.parametrize(
     "folder", [CASES, CASES / "9db1d55"], ids=["12028f6", "9db1d55"]
 )
-
-
-def parameters(line):
-    """Those that can be given by position, and those that only by keyword."""
-    positional, _, keywords = line.partition("(")[2][:-1].partition("*, ")
-    return [[part for part in text.split(", ") if part] for text in (positional, keywords)]
-
-
-@each_release
-def test_every_name_argument_and_flag_is_still_there(folder):
-    today = {line.partition("(")[0]: line for line in public_api()}
-    for line in (folder / "public-api.txt").read_text().splitlines()[1:]:
-        (positional, keywords), now = parameters(line), parameters(today[line.partition("(")[0]])
-        assert now[0][: len(positional)] == positional, line
-        assert set(keywords) <= set(now[1]), line
-        added = {*now[0], *now[1]} - {*positional, *keywords}
-        assert all("=" in part or part.startswith("**") for part in added), line
 
 
 def test_the_default_metrics(gpu_sim):

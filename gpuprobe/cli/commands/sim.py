@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ...sim import NODES, PUBLISHED_LATENCIES, current
+from ...sim import NODES, current
 from .._child import run_command
 from .._options import Commands
 from .._streams import say
@@ -31,7 +31,6 @@ def add_parser(commands: Commands) -> None:
     latencies.add_argument(
         "--h100-costs", action="store_true", help="make calls as slow as a real H100's, on one lock"
     )
-    latencies.add_argument("--published-latencies", action="store_true", help=argparse.SUPPRESS)
     latencies.add_argument(
         "--captured-latencies", action="store_true", help="make calls as slow as in the capture"
     )
@@ -47,8 +46,8 @@ def add_parser(commands: Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    latencies = PUBLISHED_LATENCIES if options.published_latencies else {}
-    if options.captured_latencies and not (latencies := options.node.latencies):
+    latencies = options.node.latencies if options.captured_latencies else {}
+    if options.captured_latencies and not latencies:
         raise ValueError("Only a file from `gpuprobe capture` has latencies. Try --h100-costs.")
     machine = current()
     machine.driver_lock, machine.real_sensors = options.driver_lock, options.real_sensors
