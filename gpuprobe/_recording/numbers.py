@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 
 import numpy as np
 
 from ..visible import shorten
-from .table import Rows, Unreadable, tidy
+from .table import Rows, Table, Unreadable, tidy
 from .thinning import Samples
 
 _EMPTY = {"", "nan", "n/a", "na", "#n/a", "null", "none", "-"}
 # Three digits after a mark may be a group, unless a lone 0 stands before it.
 _FRACTION = re.compile(r"\b0([.,])\d|\d([.,])(?:\d\d?|\d{4,})(?!\d)")
-
-
-class NotANumber(Exception):
-    def __init__(self, cell: str) -> None:
-        self.cell = cell
+# Not pandas' `thousands`, which drops the mark wherever it is: beside 1,5 it reads 605.5 as 6055.
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([,'\u2019 ]\d{3})+(\.\d*)?")
+_SWAP_MARKS = str.maketrans(".,", ",.")
 
 
 def decimal_mark(cells: Iterable[str]) -> str:
@@ -28,51 +24,38 @@ def decimal_mark(cells: Iterable[str]) -> str:
     return next((found[1] or found[2] for found in map(_FRACTION.search, cells) if found), ".")
 
 
-class NumberFormat:
-    def __init__(self, mark: str) -> None:
-        self.mark = mark
-        group = rf"[{',' if mark == '.' else '.'}'\u2019\s]"
-        self._group = re.compile(group)
-        self._number = re.compile(
-            rf"-?(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d\d?)?"
-        )
-        self._plain_column = re.compile(rf"(?:[0-9]{{1,30}}(?:[{mark}][0-9]*)?;)*")
-
-    def read(self, cells: Sequence[str], may_be_empty: bool) -> list[float]:
-        """Raises NotANumber for the first cell that is none."""
-        column = ";".join(cells) + ";"
-        if column.count(";") == len(cells) and self._plain_column.fullmatch(column):
-            return [*map(float, column[:-1].replace(",", ".").split(";"))]
-        return [self._read_one(cell, may_be_empty) for cell in cells]
-
-    def can_read(self, cell: str) -> bool:
-        return cell.lower() in _EMPTY or bool(self._number.fullmatch(cell))
-
-    def _read_one(self, cell: str, may_be_empty: bool) -> float:
-        text = tidy(cell)
-        if self._number.fullmatch(text):
-            number = float(self._group.sub("", text).replace(",", "."))
-            if math.isfinite(number):
-                return number
-        elif may_be_empty and text.lower() in _EMPTY:
-            return math.nan
-        raise NotANumber(cell)
+def is_empty(cell: str) -> bool:
+    return tidy(cell).lower() in _EMPTY
 
 
-def read_numbers(path: Path, rows: Rows, form: NumberFormat, never_empty: str = "") -> Samples:
+def to_numbers(table: Table, cells: Iterable[str], mark: str) -> Samples:
+    """NaN for a cell that is no finite number."""
+    texts = [_ungrouped(cell if mark == "." else cell.translate(_SWAP_MARKS)) for cell in cells]
+    numbers = table.pandas.to_numeric(texts, errors="coerce").astype(float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def read_numbers(table: Table, rows: Rows, mark: str, never_empty: str = "") -> Samples:
     """Of every column. The error names the first line with a cell that is no number."""
     numbers, wrong = np.empty(rows.shape), []
     for place, name in enumerate(rows):
         codes, cells = rows[name].factorize()  # Most readings repeat.
-        try:
-            numbers[:, place] = np.array(form.read([*cells], name != never_empty))[codes]
-        except NotANumber as error:
-            wrong.append((rows.index[rows[name] == error.cell][0], name, tidy(error.cell)))
+        values = to_numbers(table, cells.to_numpy(), mark)
+        numbers[:, place] = values[codes]
+        unread = [
+            cell for cell in cells[np.isnan(values)] if name == never_empty or not is_empty(cell)
+        ]
+        wrong += [(rows.index[rows[name] == cell][0], name, tidy(cell)) for cell in unread[:1]]
     if wrong:
         line, name, text = min(wrong, key=lambda cell: cell[0])
         raise Unreadable(
-            path,
+            table.path,
             f"line {line} has {shorten(text)} under {name}, where a number such as "
-            f"1{form.mark}5 belongs. Correct the cell, or delete the line.",
+            f"1{mark}5 belongs. Correct the cell, or delete the line.",
         )
     return numbers
+
+
+def _ungrouped(cell: str) -> str:
+    text = tidy(cell)
+    return re.sub(r"[^-\d.]", "", text) if _GROUPED.fullmatch(text) else text

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .columns import COLUMNS, IDENTITY, TIME, UNIX_TIME
-from .numbers import NumberFormat, decimal_mark, read_numbers
+from .numbers import decimal_mark, read_numbers
 from .series import Chosen, Series, Traces
 from .smi_log import LogReader
 from .smi_log_columns import log_delimiter
@@ -53,11 +53,11 @@ class _RecordingReader:
 
     def read(self, devices: Chosen) -> Series:
         columns = [name for name in (TIME, *COLUMNS.values()) if name in self._names]
-        traces, form = Traces(self._path, "cuda:"), None
+        traces, mark = Traces(self._path, "cuda:"), ""
         for rows in self._blocks():
             cells = (cell for name in columns for cell in rows[name].unique())
-            form = form or NumberFormat(decimal_mark(cells))
-            samples = read_numbers(self._path, rows[columns], form, never_empty=TIME)
+            mark = mark or decimal_mark(cells)
+            samples = read_numbers(self._table, rows[columns], mark, never_empty=TIME)
             identities = rows.reindex(columns=IDENTITY, fill_value="")
             for identity, own in identities.groupby([*IDENTITY], sort=False).indices.items():
                 ordinal, index, uuid, name = map(tidy, identity)

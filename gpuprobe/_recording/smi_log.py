@@ -11,7 +11,7 @@ import numpy as np
 from .._quantities import format_seconds
 from ..visible import shorten
 from .columns import TIME
-from .numbers import NumberFormat, decimal_mark, read_numbers
+from .numbers import decimal_mark, is_empty, read_numbers, to_numbers
 from .series import Chosen, Series, Traces
 from .smi_log_columns import Column, column_of, field_of, is_of_processes, log_delimiter
 from .smi_log_times import Clock, Rounds
@@ -45,7 +45,7 @@ class LogReader:
             advice = "Add one to --query-gpu, such as utilization.gpu."
             raise Unreadable(self._path, f"none of its columns is a reading. {advice}")
         self._traces, self._counts = Traces(self._path, "GPU "), Counter[str]()
-        self._form: NumberFormat | None = None
+        self._mark = ""
         self._short_lines, self._first_short_line = 0, ""
         self._owners: dict[str, str] = {}  # Each host has a GPU 0. The first keeps that name.
         self._last_times: dict[str, float] = {}
@@ -153,15 +153,16 @@ class LogReader:
         for heading, column in self._readings.items():
             codes, cells = rows[heading].factorize()
             texts[heading] = np.array([*map(column.number_in, cells)], object)[codes]
-        if not self._form:
-            self._form = NumberFormat(decimal_mark(x for cells in texts.values() for x in {*cells}))
+        if not self._mark:
+            self._mark = decimal_mark(x for cells in texts.values() for x in {*cells})
             for heading, column in [*self._readings.items()]:
                 # Only its cells tell whether a field that we do not know is a number.
-                is_open = not column.unit and not field_of(heading)
-                if is_open and not all(map(self._form.can_read, {*texts[heading]})):
+                filled = [cell for cell in {*texts[heading]} if not is_empty(cell)]
+                is_text = np.isnan(to_numbers(self._table, filled, self._mark)).any()
+                if is_text and not column.unit and not field_of(heading):
                     del self._readings[heading], texts[heading]
         frame = self._table.pandas.DataFrame(texts, rows.index, dtype=object)
-        numbers = read_numbers(self._path, frame, self._form)
+        numbers = read_numbers(self._table, frame, self._mark)
         columns = self._readings.values()
         for row, place in np.argwhere((numbers % 1 > 0) & [x.is_whole for x in columns])[:1]:
             heading = [*self._readings][place]
