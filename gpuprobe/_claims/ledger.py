@@ -72,7 +72,7 @@ class Ledger:
     def bookings(self, place: Place) -> list[Hold] | None:
         """The bookings of the device, or None if a claim leaves none of it to share."""
         found: list[Hold] = []
-        for row in place.rivals:
+        for row in place.conflicts:
             for hold in self._holds(row):
                 if not hold.booked or row not in place.rows:
                     return None
@@ -81,12 +81,12 @@ class Ledger:
 
     def is_held(self, place: Place) -> bool:
         if self.inside:
-            return any(hold for row in place.rivals for hold in self._holds(row))
-        return any(lock_records.has_any(self.locks, row) for row in place.rivals)
+            return any(hold for row in place.conflicts for hold in self._holds(row))
+        return any(lock_records.has_any(self.locks, row) for row in place.conflicts)
 
     def booked_for_us(self, place: Place) -> int:
         """The bytes booked by the claims that we run inside, and which therefore outlast us."""
-        holds = read_holds(self.locks, place.rivals) if self.inside else ()
+        holds = read_holds(self.locks, place.conflicts) if self.inside else ()
         return sum(hold.booked for hold in holds if hold.token in self.inside)
 
     def hold(self, sizes: Mapping[Place, tuple[int, int]]) -> bool:
@@ -115,10 +115,10 @@ class Ledger:
             for row in self._posted:
                 self._amend(row, "pid", pid)
 
-    def has_fellows(self, place: Place) -> bool:
+    def has_siblings(self, place: Place) -> bool:
         """Whether this booking, and another of this process, are both on the device."""
         with no_fork:
-            return self in _bookers and self.locks.is_open and bool(self._fellows(place.rows[0]))
+            return self in _bookers and self.locks.is_open and bool(self._siblings(place.rows[0]))
 
     def leave_behind(self, place: Place, usage: int) -> None:
         """Keeps what this booking has allocated, of the process's `usage`, from filling others."""
@@ -127,12 +127,12 @@ class Ledger:
             ours = self._posted[row][1]
             is_known = lock_records.LARGEST not in (usage, ours.baseline)
             left = min(usage - ours.baseline, ours.booked) if is_known else ours.booked
-            for fellow in self._fellows(row) if left > 0 else ():
-                fellow._amend(row, "baseline", fellow._posted[row][1].baseline + left)
+            for sibling in self._siblings(row) if left > 0 else ():
+                sibling._amend(row, "baseline", sibling._posted[row][1].baseline + left)
 
     def count_ahead(self, place: Place, most: int) -> int:
         """How many earlier claims wait for the device."""
-        lines = (self._waiter.ahead(self.locks, row) for row in place.rivals)
+        lines = (self._waiter.ahead(self.locks, row) for row in place.conflicts)
         return len([*islice(chain.from_iterable(lines), most)])
 
     def is_of_a_holder(self, machine: Iterable[Place]) -> bool:
@@ -159,7 +159,7 @@ class Ledger:
         rows += [_SEVERAL] if rows and count > 1 else []
         self._waiter.stand_in(self.locks, rows + [_WATCHING + place.rows[0] for place in watched])
 
-    def _fellows(self, row: str) -> list[Ledger]:
+    def _siblings(self, row: str) -> list[Ledger]:
         # A forked child has its parent's ledgers, but not their locks.
         others = (each for each in _bookers if each is not self and each.locks.is_open)
         return [each for each in others if row in each._posted]

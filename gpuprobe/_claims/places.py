@@ -9,10 +9,10 @@ from .._devices.inventory import Inventory
 
 
 class Place(NamedTuple):
-    """A claim on the device is posted in `rows`, and stands against those in `rivals`."""
+    """A claim on the device is posted in `rows`, and excludes those in `conflicts`."""
 
     rows: tuple[str, ...]
-    rivals: tuple[str, ...]
+    conflicts: tuple[str, ...]
     is_mig_parent: bool = False
 
 

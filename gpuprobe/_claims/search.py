@@ -83,7 +83,7 @@ class Search:
                     return chosen
                 if not retries.left():
                     break
-                yield None, _LOOK_EVERY * random_number() / LARGEST  # Rivals fall out of step.
+                yield None, _LOOK_EVERY * random_number() / LARGEST  # So as not to race again.
                 continue
             if not deadline.left():
                 break
@@ -104,7 +104,7 @@ class Search:
     def leaving(self, gpus: list[Device]) -> Steps[None]:
         """Before a booking ends: what it leaves allocated must not fill the process's others."""
         places, knows_pids = self._candidates.places, self._candidates.knows_pids
-        shared = [gpu for gpu in gpus if self._ledger.has_fellows(places[gpu])]
+        shared = [gpu for gpu in gpus if self._ledger.has_siblings(places[gpu])]
         found = {gpu: Condition() for gpu in shared}
         try:
             yield from self._reader.listing(found)
@@ -174,9 +174,9 @@ class Search:
         is_overtaken = any(map(self._is_overtaken, chosen))
         if not is_overtaken and ledger.hold(sizes):
             # Before the driver is read, so that a booker who leaves meanwhile still counts.
-            rivals = {gpu: each for gpu in chosen if (each := self._bookings(gpu)) is not None}
-            if len(rivals) == len(chosen):
-                yield from self._judging(rivals)
+            bookings = {gpu: each for gpu in chosen if (each := self._bookings(gpu)) is not None}
+            if len(bookings) == len(chosen):
+                yield from self._judging(bookings)
                 is_met = not any(self._verdicts[gpu].obstacle for gpu in chosen)
                 if is_met and ledger.locks.is_current():
                     return True
@@ -290,7 +290,7 @@ class Search:
     def _explain(self) -> str:
         text = ""
         for gpu, place in self._candidates.places.items():
-            holders = identify(read_holds(self._ledger.locks, place.rivals))
+            holders = identify(read_holds(self._ledger.locks, place.conflicts))
             reasons = [f"claimed by {name_some(holders)}"] if holders else []
             verdict = self._verdicts[gpu]
             if not (holders and verdict is _CLAIMED):

@@ -56,7 +56,7 @@ class Comparison:
         if self._unread:
             for _ in range(2):  # A loss may pass.
                 self._ask(lister)
-                self._hear(lister)
+                self._collect(lister)
             lister.dismiss_threads()
         unread = tuple(self._unread)  # First, since another thread may be reading too.
         known = [*self._traits.items()]
@@ -73,7 +73,7 @@ class Comparison:
         if due := {gpu: last for gpu, last in self._unread.copy().items() if is_due(gpu, last)}:
             self._unread |= dict.fromkeys(due, _TraitReadout([*due], is_repeated=any(due.values())))
 
-    def _hear(self, lister: Lister) -> None:
+    def _collect(self, lister: Lister) -> None:
         for readout in filter(None, {*self._unread.copy().values()}):
             for gpu, answers in readout.wait(lister).items():
                 if not _absence(answers):

@@ -149,7 +149,7 @@ def _warn_of_guessed_ordinals(machine: Inventory, uncompared: Collection[Device]
 
 
 class Finder(Lister):
-    """One call's way to its devices. They have the same ordinals throughout the call."""
+    """Finds the devices for one call. They have the same ordinals throughout it."""
 
     _view: View | None = None
 

@@ -137,7 +137,7 @@ _inventory: Inventory | None = None
 
 
 class Lister:
-    """One call's way to the inventory. However often the call asks, it waits for a GPU once."""
+    """Lists the GPUs for one call. However often the call asks, it waits for a GPU once."""
 
     _enumeration: _core.Enumeration | None = None  # Under way, between one NotYet and the next.
     _listed: Inventory | None = None

@@ -106,14 +106,14 @@ class Selection:
             found = uuids.index(which)  # With no driver, as on the machine that opens a pickle.
         else:
             gpu = device(which)
-            found = self.devices.index(gpu) if gpu in self.devices else self._healed(gpu)
+            found = self.devices.index(gpu) if gpu in self.devices else self._late_column(gpu)
         if found is None:
             raise DeviceNotFoundError(
                 f"Device {which!r:.80} was not read here. Choose from: {', '.join(self.names)}."
             )
         return found
 
-    def _healed(self, gpu: Device) -> int | None:
+    def _late_column(self, gpu: Device) -> int | None:
         """The column of a GPU that could not tell its UUID when it was chosen."""
         columns = (i for i, ours in enumerate(self.devices) if has_become(ours, gpu))
         return next(columns, None)

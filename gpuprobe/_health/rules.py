@@ -93,7 +93,7 @@ def _fabric_breaks(fabric_health: float) -> str:
     return ", ".join(filter(None, [unhealthy, "a wrong configuration" * is_misconfigured]))
 
 
-def _fabric_strains(fabric_health: float) -> str:
+def _fabric_warnings(fabric_health: float) -> str:
     names = {0: "degraded bandwidth", 2: "a route in recovery", 6: "a recovery from a timeout"}
     return _fabric_faults(fabric_health, names)
 
@@ -229,7 +229,7 @@ RULES = (
         lambda fabric_summary: fabric_summary == _LIMITED,
         lambda v: "The driver says that the fabric has limited capacity.",
         FABRIC,
-        unless=lambda v: bool(_fabric_strains(v.get("fabric_health", 0))),
+        unless=lambda v: bool(_fabric_warnings(v.get("fabric_health", 0))),
     ),
     Rule(
         "fabric_in_progress",
@@ -243,8 +243,8 @@ RULES = (
     Rule(
         "fabric_degraded",
         WARNING,
-        _fabric_strains,
-        lambda v: f"The fabric has {_fabric_strains(v['fabric_health'])}.",
+        _fabric_warnings,
+        lambda v: f"The fabric has {_fabric_warnings(v['fabric_health'])}.",
         FABRIC,
     ),
     Rule(

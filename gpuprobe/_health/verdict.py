@@ -28,7 +28,7 @@ def assess(
     unchecked: dict[str, str] = {}
     for name, failure in failures.items():
         del readings[name]
-        unchecked |= dict.fromkeys(_CHECKS_OF[name], _excuse(device, name, failure))
+        unchecked |= dict.fromkeys(_CHECKS_OF[name], _why_unread(device, name, failure))
     found = judge(readings)
     if readings.keys() == {"confidential_not_ready"}:  # The machine's: the GPU itself gave none.
         readings = {}
@@ -103,7 +103,7 @@ def _of_failures(gpu: Device, failures: dict[str, int], has_readings: bool) -> l
 def _of_failed_reads(gpu: Device, failed: dict[str, int]) -> Iterator[Finding]:
     # Otherwise a fault in these reads would turn a failing GPU into a healthy one.
     if name := next((name for name in FAILING_METRICS if name in failed), None):
-        message = f"The gravest checks were not made. {_excuse(gpu, name, failed[name])}"
+        message = f"The gravest checks were not made. {_why_unread(gpu, name, failed[name])}"
         yield _finding("check_failed", WARNING, message, "Check again.")
     # Sound cards give errors for some sensors that they lack, but every card has a thermometer.
     sensors = (name for name in failed if name not in FAILING_METRICS)
@@ -113,7 +113,7 @@ def _of_failed_reads(gpu: Device, failed: dict[str, int]) -> Iterator[Finding]:
         yield _finding("sensor_failed", WARNING, message, action)
 
 
-def _excuse(device: Device, metric: str, status: int) -> str:
+def _why_unread(device: Device, metric: str, status: int) -> str:
     if is_lacking(status):
         return f"This card or driver does not give {metric}."
     return str(_core.make_error(status, f"read {metric}", device.parent or device))

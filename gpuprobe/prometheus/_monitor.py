@@ -58,7 +58,7 @@ class Monitor:
         self._lock = threading.Lock()
         self._shown: tuple[list[Target], Sources] | None = None
         self._listed_at = -math.inf
-        self._complaint = ""
+        self._problem = ""
         self._pid = os.getpid()
         self._stopping = threading.Lock()  # Not an Event, which Ctrl-C can leave locked.
         self._stopping.acquire()
@@ -75,7 +75,7 @@ class Monitor:
         except _MISTAKES:
             raise
         except GpuProbeError as error:
-            self._complain(error)
+            self._note_problem(error)
 
     def start(self) -> None:
         start_thread(self._thread)
@@ -95,7 +95,7 @@ class Monitor:
             if self._shown:
                 for series, point in self._points(*self._shown):
                     scrape[series].append(point)
-            elif self._complaint:  # With no list of the GPUs, the whole host is shown as down.
+            elif self._problem:  # With no list of the GPUs, the whole host is shown as down.
                 scrape[UP].append((host_labels(), 0))
         return {series: points for series, points in scrape.items() if points}
 
@@ -138,13 +138,11 @@ class Monitor:
 
     def _run(self) -> None:
         try:
-            while not self._stopping.acquire(
-                timeout=_TICK if self._shown or self._complaint else 0
-            ):
+            while not self._stopping.acquire(timeout=_TICK if self._shown or self._problem else 0):
                 try:
                     self._keep_up(Finder(_TIMEOUT))
                 except GpuProbeError as error:
-                    self._complain(error)
+                    self._note_problem(error)
         finally:
             self._take_down()
 
@@ -156,7 +154,7 @@ class Monitor:
         with self._lock:
             if self._shown:  # Between scrapes too, lest one GPU's flood push out another's Xid.
                 self._count_xids(self._shown[1])
-        self._complaint = ""
+        self._problem = ""
 
     def _is_listing_due(self) -> bool:
         if not self._shown or time.monotonic() - self._listed_at > _RELIST:
@@ -184,13 +182,13 @@ class Monitor:
         if old:
             old[1].close()
 
-    def _complain(self, error: GpuProbeError) -> None:
-        if str(error) != self._complaint:
+    def _note_problem(self, error: GpuProbeError) -> None:
+        if str(error) != self._problem:
             logging.getLogger("gpuprobe").warning("%s The exporter keeps trying.", error)
-        self._complaint = str(error)
+        self._problem = str(error)
 
     def _take_down(self) -> None:
-        self._complaint = "It has stopped."
+        self._problem = "It has stopped."
         self._replace(None)
 
 
