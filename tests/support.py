@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuprobe import CATALOG
+from gpuprobe import CATALOG, _core
+from gpuprobe._devices.cuda_order import LibcudaChild
 
 ROOT = Path(__file__).resolve().parents[1]
 GIB = 1 << 30
@@ -70,3 +71,9 @@ def references(simulation):
 def unavailable(what):
     """Skips the test; but .ci/run installs everything, and there a skip would hide a fault."""
     (pytest.fail if os.environ.get("GPUPROBE_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
+
+
+def ask_libcuda():
+    child = LibcudaChild(os.environ, _core.find_library().path)
+    child.wait(60)
+    return child.answer()

@@ -47,9 +47,8 @@ class Chooser:
         """Those that are part of some set of these which is linked as the claim needs."""
         if not self._interconnect:
             return list(gpus)
-        return self._in_sets(
-            [gpu for gpu in gpus if gpu in self._followed], self._interconnect.is_linked
-        )
+        followed = [gpu for gpu in gpus if gpu in self._followed]
+        return self._in_sets(followed, self._interconnect.is_linked)
 
     def choosing(self, rooms: Mapping[Device, int]) -> Steps[list[Device]]:
         """The best of them, in their order, or none unless they are enough."""

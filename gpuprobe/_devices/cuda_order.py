@@ -64,12 +64,6 @@ class LibcudaChild:
         return listed.split()
 
 
-def ask_libcuda(environ: Mapping[str, str], nvml_path: str | None) -> list[str]:
-    child = LibcudaChild(environ, nvml_path)
-    child.wait(_TIMEOUT)
-    return child.answer()
-
-
 _children: dict[object, LibcudaChild] = {}
 _orders: dict[object, list[str] | None] = {}
 _locks: dict[int, threading.Lock] = {}

@@ -24,9 +24,7 @@ def capture_wiring(gpus: Sequence[Device], deadline: Deadline) -> list[dict[str,
     clusters = [*dict.fromkeys(fabric.cluster for fabric in topology.fabrics if fabric)]
 
     def wiring(gpu: Device, node: int | None, nic: str | None) -> dict[str, Any]:
-        links = {
-            at: interconnect.between(gpu, other) for at, other in enumerate(gpus) if other != gpu
-        }
+        links = {at: interconnect.between(gpu, peer) for at, peer in enumerate(gpus) if peer != gpu}
         ends, fabric = interconnect.ends(gpu), placement.fabric(gpu)
         is_switched = ends and interconnect.ports[gpu].to_switch != 0
         return {

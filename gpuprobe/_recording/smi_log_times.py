@@ -64,14 +64,12 @@ class Rounds:
             yield from self._whole(rows[: starts[-1]], starts[:-1])
         if last_round is not None:
             yield from self._whole(last_round, np.zeros(1, int))
-        path, advice = self._table.path, "Add index to --query-gpu"
+        path, warn = self._table.path, self._table.warn
         if self._size > 1:
-            self._table.warn(
-                f"{path} has no index, so a line is one of the {self._size} rows of each round."
-            )
+            warn(f"{path} has no index, so a line is one of the {self._size} rows of each round.")
         if self._left_out:
             problem = f"are in rounds that do not have {self._size}, and are left out"
-            self._table.warn(f"{self._left_out} rows of {path} {problem}. {advice}.")
+            warn(f"{self._left_out} rows of {path} {problem}. Add index to --query-gpu.")
 
     def _starts(self, rows: Rows) -> Any:
         steps = np.abs(np.diff(rows[TIME]))

@@ -158,9 +158,8 @@ def _place_by_meeting(
     if rank >= size:
         raise ValueError(f"rank must be below world_size, which is {size}: not {rank}.")
     where = hashlib.sha256(json.dumps([host_name(), pool.identities]).encode()).hexdigest()[:16]
-    participant = Participant(
-        open_group_store(store, "isolate", *names), rank, where=where, size=size
-    )
+    group_store = open_group_store(store, "isolate", *names)
+    participant = Participant(group_store, rank, where=where, size=size)
     members = participant.wait(size, timeout, ranks=range(size))
     neighbours = [member["number"] for member in members if member["where"] == where]
     return neighbours.index(rank), len(neighbours)

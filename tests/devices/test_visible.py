@@ -1,15 +1,12 @@
 """CUDA_VISIBLE_DEVICES: the pure function, and the same cases through the whole stack."""
 
-import os
-
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import VISIBLE_CASES
+from support import VISIBLE_CASES, ask_libcuda
 
 import gpuprobe
-from gpuprobe import _core, sim
-from gpuprobe._devices.cuda_order import ask_libcuda
+from gpuprobe import sim
 from gpuprobe.visible import Gpu, Slice, translate
 
 NODES = VISIBLE_CASES["nodes"]
@@ -74,7 +71,7 @@ def test_public_api_and_simulated_libcuda(case, monkeypatch):
         ordinals = range(gpuprobe.device_count())
         assert [gpuprobe.get_device_uuid(i) for i in ordinals] == uuids
         assert [gpuprobe.device_id_to_physical_device_id(i) for i in ordinals] == indices
-        assert ask_libcuda(os.environ, _core.find_library().path) == [uuid[4:] for uuid in uuids]
+        assert ask_libcuda() == [uuid[4:] for uuid in uuids]
 
 
 EIGHT = gpus_of(NODES["8same"])

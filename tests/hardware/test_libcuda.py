@@ -4,11 +4,9 @@ import os
 import re
 
 import pytest
-from support import VISIBLE_CASES
+from support import VISIBLE_CASES, ask_libcuda
 
 import gpuprobe
-from gpuprobe import _core
-from gpuprobe._devices.cuda_order import ask_libcuda
 from gpuprobe._devices.inventory import inventory
 
 SETTINGS = {
@@ -47,7 +45,7 @@ def digits(uuid):
 
 def test_libcuda_is_here(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert ask_libcuda(os.environ, _core.find_library().path)
+    assert ask_libcuda()
 
 
 @pytest.mark.parametrize("case", SETTINGS.values(), ids=SETTINGS)
@@ -57,5 +55,5 @@ def test_agrees_with_libcuda(case, monkeypatch, visible):
         visible(localise(case["value"], VISIBLE_CASES["nodes"][case["node"]]))
     for name, value in case.get("env", {}).items():
         monkeypatch.setenv(name, value)
-    theirs = ask_libcuda(os.environ, _core.find_library().path)
+    theirs = ask_libcuda()
     assert [gpu.uuid[4:] for gpu in gpuprobe.devices()] == theirs, os.getenv("CUDA_VISIBLE_DEVICES")

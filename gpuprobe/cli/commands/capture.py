@@ -22,13 +22,8 @@ def add_parser(commands: Commands) -> None:
         "`gpuprobe sim FILE`. It only reads, and leaves out serial numbers, UUIDs, host and "
         "process names.",
     )
-    parser.add_argument(
-        "-o",
-        "--output",
-        required=True,
-        metavar="FILE",
-        help=f"{STANDARD_OUTPUT} is standard output",
-    )
+    about = f"{STANDARD_OUTPUT} is standard output"
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help=about)
     parser.add_argument("-f", "--force", action="store_true", help="overwrite the file")
     add_driver_options(parser)
     parser.set_defaults(run=run)

@@ -12,13 +12,7 @@ from ..._devices.selection import select
 from ..._faults import ABSENT, REFUSED, fault_of
 from ..._quantities import plain
 from ...errors import GpuProbeError
-from .._options import (
-    Commands,
-    add_devices_option,
-    add_driver_options,
-    add_json_option,
-    finder_of,
-)
+from .._options import Commands, add_devices_option, add_driver_options, add_json_option, finder_of
 from .._tables import make_console, make_table
 
 

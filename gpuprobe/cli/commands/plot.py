@@ -21,13 +21,8 @@ def add_parser(commands: Commands) -> None:
     about = "draw a recording, a log of nvidia-smi's or a timeline"
     parser = commands.add_parser("plot", help=about, description=f"{about}.")
     parser.add_argument("recording", type=Path, metavar="FILE", help="or a timeline's folder")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="IMAGE",
-        help=".png, .svg or .pdf; default: FILE as .png",
-    )
+    formats = ".png, .svg or .pdf; default: FILE as .png"
+    parser.add_argument("-o", "--output", type=Path, metavar="IMAGE", help=formats)
     parser.add_argument("-f", "--force", action="store_true", help="overwrite the image")
     add_devices_option(parser, default="all of them", whose=" as in the file")
     parser.set_defaults(run=run)

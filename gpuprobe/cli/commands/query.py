@@ -14,13 +14,7 @@ from ..._devices.lookup import choose_devices
 from ..._machine.rows import FACTS, MORE_FACTS, MachineReport
 from ..._quantities import csv_number, csv_text, plain
 from ...errors import DeviceNotFoundError, DriverTimeoutError, unknown_metric
-from .._options import (
-    Commands,
-    add_devices_option,
-    add_driver_options,
-    add_json_option,
-    finder_of,
-)
+from .._options import Commands, add_devices_option, add_driver_options, add_json_option, finder_of
 
 _FACTS = ("cuda_ordinal", *FACTS, *MORE_FACTS, "unified_memory", "driver", "cuda")
 _FIELDS = (*CATALOG, *_FACTS)

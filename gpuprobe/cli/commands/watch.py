@@ -29,13 +29,7 @@ from ..._quantities import format_value, plain
 from ..._sampling.sampler import BudgetedSampler
 from ...errors import SILENT, DeviceNotFoundError
 from .._list_watcher import ListWatcher
-from .._options import (
-    Commands,
-    add_sampling_options,
-    exact_metrics,
-    finder_of,
-    more_metrics,
-)
+from .._options import Commands, add_sampling_options, exact_metrics, finder_of, more_metrics
 from .._process_table import process_lines
 from .._tables import health_mark, make_console, make_table
 from .._text import MISSING, gibibytes, number, short_name

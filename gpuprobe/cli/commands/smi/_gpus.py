@@ -45,9 +45,8 @@ class Gpus:
 
     @cached_property
     def _identities(self) -> list[Row]:
-        return MachineReport(
-            self.machine, self.machine.gpus, (), self.reading, more_facts=["serial"]
-        ).rows
+        machine = self.machine
+        return MachineReport(machine, machine.gpus, (), self.reading, more_facts=["serial"]).rows
 
     def _find(self, word: str) -> Sequence[Device]:
         """The GPUs of one board share its serial number."""
