@@ -133,15 +133,16 @@ def __dir__() -> list[str]:
 def _in_old_pickle(name: str) -> object:
     if name.startswith("_"):  # Tools probe every module for such names.
         raise AttributeError(name)
-    from . import _pickle_compat
+    from . import _pickle_migration
 
-    return getattr(_pickle_compat, name)
+    return getattr(_pickle_migration, name)
 
 
-# Pickles of earlier releases name these modules. _pickle_compat.py has what they held.
+# Pickles of earlier releases name these modules. _pickle_migration.py has what they held.
 for _old in (
     *("_device", "_measure", "_per_device", "_sampler", "_snapshot", "_summary"),
     *("_sampling.measure", "_sampling.summary", "_health.window"),
+    *("_measuring", "_measuring.measure", "_measuring.summary", "_measuring.health_window"),
 ):
     _stand_in = sys.modules[f"gpuprobe.{_old}"] = type(sys)(f"gpuprobe.{_old}")
     vars(_stand_in)["__getattr__"] = _in_old_pickle

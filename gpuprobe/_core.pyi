@@ -101,30 +101,12 @@ class _Rows:
     end: int
     unread: int
 
-class _Tally:
-    start: float
-    end: float
-    peak: float
-    integral: float
-    seconds: float
-    seconds_by_flags: dict[int, float]
-
 class _Xid:
     position: int
     code: int
     time: float
     gpu_instance: int
     compute_instance: int
-
-class _Results:
-    tallies: dict[str, _Tally]
-    status: int
-    since: float
-    was_silent: bool
-    joules: float
-    is_counted: bool
-    is_disbelieved: bool
-    power_limit: float
 
 @final
 class Memory:
@@ -255,22 +237,28 @@ class Sampler:
     def is_inherited(self) -> bool: ...
     def value(self, cell: int, /) -> float: ...
     def cell(self, cell: int, /) -> _Cell: ...
-    def last_readings(self, device: int, /) -> list[tuple[float, int, float, bool, bool]]: ...
+    def last_readings(self, device: int, /) -> list[tuple[float, int, bool, bool, bool]]: ...
     def copy_rows(self, first: int, rows: int, table: _Table, /) -> int: ...
     def counters(self) -> _Counters: ...
     def intervals(self) -> list[float]: ...
     def adopt_recent(self, cell: int, /) -> None: ...
     def linger(self) -> None: ...
-    def open_window(
-        self, columns: Sequence[int], ends: Plan, counts: bool | None, /
-    ) -> Window | None: ...
+    def start_polling_power(self) -> None: ...
 
 class Cursor:
     def advance(self, sampler: Sampler, only_new: bool, /) -> _Rows: ...
 
 class Window:
     def close(self, seconds: float, /) -> float: ...
-    def results(self) -> list[_Results]: ...
+    def results(self) -> list[tuple[list[float], dict[str, Any], tuple[int, float, bool]]]: ...
+
+def open_window(
+    sampler: Sampler, columns: Sequence[int], ends: Plan, counts: bool | None, /
+) -> Window | None: ...
+def replay_power(
+    polls: Sequence[Sequence[float]], blocks: Sequence[tuple[float, float]], /
+) -> list[list[float]]: ...
+def time_until_late(interval: float, /) -> float: ...
 
 @disjoint_base
 class Latest:
@@ -329,8 +317,7 @@ class Timeline:
         self,
         sampler: Sampler | None,
         xids: XidQueue | None,
-        series: list[tuple[int, int]],
-        labels: list[list[str]],
+        labels: list[tuple[str, list[tuple[int, str, str]]]],
         origin: float,
         pid: int,
         header: str,

@@ -11,7 +11,6 @@ from ._devices.session import nvml_context, shutdown
 from ._health.checking import health
 from ._health.events import Event, Events
 from ._health.results import Finding, Health, HealthReport
-from ._measuring.measure import Measurement, measure
 from ._sampling.sampler import Cursor, History, Sampler, SamplerStats
 from ._sampling.snapshot import Snapshot, snapshot
 from ._sampling.wait import wait_for_memory
@@ -20,6 +19,7 @@ from ._timeline.timeline import Timeline
 from ._topology.binding import bind_cpus
 from ._topology.links import Link
 from ._topology.matrix import Topology, topology
+from ._usage.measure import Measurement, measure
 
 __all__ = [
     "CATALOG",

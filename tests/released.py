@@ -1,7 +1,7 @@
 """What a program sees of each kind of result that can be pickled.
 
-Run on 12028f6, this file wrote cases/released/, and on 9db1d55 the folder of that name in it. Those
-files are never written again.
+Run on 12028f6, this file wrote cases/released/, and on 9db1d55 and b6a21a9 the folders of those
+names in it. Those files are never written again.
 """
 
 import json
@@ -15,6 +15,12 @@ from gpuprobe import sim
 
 RESULTS = """seconds peak_memory memory_change energy energy_source mean_power peak_power
     mean_utilization peak_utilization too_short stale devices""".split()  # noqa: SIM905
+OF_A_SPAN = """name count open seconds mean_seconds too_short partial peak_memory energy mean_power
+    mean_utilization""".split()  # noqa: SIM905
+
+
+def _released(scalars):
+    return {key: value for key, value in scalars.items() if key.split("/")[-1] in OF_A_SPAN}
 
 
 def observe(value):
@@ -26,6 +32,19 @@ def observe(value):
         end = -1 if "NVML" in table[1] else None  # A column that came after the released ones.
         rows = [line.split()[:end][-12:] for line in table if line.lstrip().startswith("cuda:")]
         return {"rows": rows, **{name: observe(getattr(value, name)) for name in RESULTS}}
+    if type(value).__name__ == "TimelineSummary":
+        return observe([value.seconds, value.events, dict(value), _released(value.scalars())])
+    if type(value).__name__ == "SpanSummary":
+        further = [
+            value.mean("temperature"),
+            value.peak("temperature"),
+            value.change("pcie_replays"),
+        ]
+        return observe([further, {name: getattr(value, name) for name in OF_A_SPAN}])
+    if type(value).__name__ == "Topology":
+        return observe(
+            [value.devices, value.cpus, value.numa_nodes, value.nics, value.to_dict()["links"]]
+        )
     if isinstance(value, gpuprobe.Snapshot):
         errors = [[*key, type(error).__name__, error.code] for key, error in value.errors.items()]
         return observe([dict(value), value.devices, value.unified_memory, errors])
@@ -81,6 +100,9 @@ def _results():
         yield "stale measurement", stale
         if hasattr(gpuprobe, "health"):
             yield from _results_since_9db1d55(machine)
+    if hasattr(gpuprobe, "Timeline"):
+        with sim.Simulation() as machine:
+            yield from _results_since_b6a21a9(machine)
 
 
 def _results_since_9db1d55(machine):
@@ -92,6 +114,26 @@ def _results_since_9db1d55(machine):
     yield "measurement with health", m
     yield "event", m.events[0]
     yield "health", gpuprobe.health([4, 2, 1])
+
+
+def _results_since_b6a21a9(machine):
+    yield "topology", gpuprobe.topology([5, 1])
+    machine.gpus[1].energy_gain, machine.gpus[0].power = 0.5, 2000
+    with gpuprobe.measure([0, 1], health=True) as m:
+        time.sleep(1.2)
+    yield "measurement with doubts", m
+    yield "doubts", [m, [*map(len, m.doubts)], [*map(len, m.warnings)]]
+    with gpuprobe.Timeline(devices=[3, 1], metrics=["temperature", "pcie_replays"]) as timeline:
+        with gpuprobe.span("long"):
+            time.sleep(1.1)
+            machine.gpus[3].pcie_replays += 2
+            machine.gpus[1].raise_xid(79)
+            machine.gpus[1].lost = True
+            time.sleep(1.1)
+        with gpuprobe.span("short"):
+            time.sleep(0.02)
+    yield "timeline", timeline.summary()
+    yield "span", timeline.summary()["long"]
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ void register_plan(py::module_& module);
 void register_enumeration(py::module_& module);
 void register_readouts(py::module_& module);
 void register_sampler(py::module_& module);
+void register_usage(py::module_& module);
 void register_events(py::module_& module);
 void register_latest(py::module_& module);
 void register_span(py::module_& module);

@@ -28,6 +28,7 @@ PYBIND11_MODULE(_bindings, module, pybind11::mod_gil_not_used()) {
   register_plan(module);
   register_readouts(module);
   register_sampler(module);
+  register_usage(module);
   register_events(module);
   register_latest(module);
   register_span(module);

@@ -3,20 +3,16 @@
 
 #include <pybind11/stl.h>
 
-#include <array>
-
 #include "python/catalog.hpp"
 #include "python/device.hpp"
 #include "python/table.hpp"
 #include "python/waiting.hpp"
-#include "usage/window.hpp"
 
 namespace gpuprobe::python {
 namespace {
 
 using Phase = sampling::Sampler::Phase;
 using Pace = sampling::Sampler::Pace;
-using Counting = usage::Window::Counting;
 
 std::unique_ptr<OwnedSampler> make_sampler(const py::tuple& devices, const py::tuple& metrics,
                                            std::vector<double> intervals, const py::set& exact,
@@ -35,14 +31,6 @@ std::unique_ptr<OwnedSampler> make_sampler(const py::tuple& devices, const py::t
       native_devices(devices), metrics_named(metrics), std::move(intervals), std::move(paces),
       capacity, recorded));
 }
-
-template <bool (sampling::Sampler::*wait)(double)>
-bool await(sampling::Sampler& sampler, double seconds) {
-  return (sampler.*wait)(0) ||
-         answering_signals(seconds, [&](double step) { return (sampler.*wait)(step); });
-}
-constexpr auto await_first_sample = await<&sampling::Sampler::wait_until_running>;
-constexpr auto await_thread = await<&sampling::Sampler::wait_until_ended>;
 
 bool start_sampler(const OwnedSampler& self, double seconds) {
   nvml::session::prepare();
@@ -77,7 +65,7 @@ py::object describe_cell(const OwnedSampler& self, std::size_t at) {
 py::list last_readings(const OwnedSampler& self, std::size_t device) {
   const sampling::Sampler& sampler = *self.native;
   if (device >= sampler.devices().size()) throw py::index_error("no such device");
-  std::vector<std::tuple<double, nvml::Status, double, bool, bool>> cells;
+  std::vector<std::tuple<double, nvml::Status, bool, bool, bool>> cells;
   self.native->between_answers([&] {
     const double now = os::now();
     const bool is_hung[] = {sampler.is_silent(device, workers::Lane::kQuick),
@@ -85,7 +73,8 @@ py::list last_readings(const OwnedSampler& self, std::size_t device) {
     for (std::size_t i = 0; i < sampler.metrics().size(); ++i) {
       const sampling::Sampler::Cell& cell = sampler.cell(sampler.cell_at(i, device));
       const bool is_slow = reading::metric(sampler.metrics()[i]).waits();
-      cells.emplace_back(cell.value, cell.status, now - cell.asked_at - sampler.interval(i, device),
+      cells.emplace_back(cell.value, cell.status,
+                         now > cell.asked_at + sampler.time_until_late(i, device),
                          cell.rationed_to == 0 && !is_slow, is_hung[is_slow]);
     }
   });
@@ -140,99 +129,14 @@ std::size_t copy_rows(const OwnedSampler& self, std::uint64_t first, std::size_t
   return without_gil([&] { return ring.copy(first, rows, cells.data()); });
 }
 
-// Waits just long enough for a worker that does not answer to count as hung from then on. On many
-// GPUs the costly calls alone can take a part of that.
-void await_end(usage::Ends& ends) {
-  constexpr double kLongestCost = 0.25;
-  const double extra = 0.02 + std::min(ends.cost(), kLongestCost);
-  await_readout(ends, workers::patience(workers::Lane::kQuick) + extra);
-}
-
-// Null if the sampler has stopped for good. `counts` is None for a window with no energy, and
-// else whether it must read the counter at both ends.
-std::unique_ptr<usage::Window> open_window(const OwnedSampler& self,
-                                           std::vector<std::size_t> columns, const SharedPlan& plan,
-                                           std::optional<bool> counts) {
-  const Counting counting = !counts   ? Counting::kNever
-                            : *counts ? Counting::kAlways
-                                      : Counting::kWhereAffordable;
-  constexpr double kLongestStart = 5;
-  nvml::session::prepare();
-  if (!self.native->hold()) return nullptr;
-  auto window =
-      std::make_unique<usage::Window>(self.native, std::move(columns), plan.plan, counting);
-  await_first_sample(*self.native, kLongestStart);
-  const Posted ends(window->read_first_end());
-  await_end(*ends);
-  window->open(*ends);
-  return window;
-}
-
-// Gives its length. It waits at most `seconds` for the last sample of a sampler that ends with it.
-double close_window(usage::Window& window, double seconds) {
-  const double until = os::now() + seconds;
-  try {
-    {
-      const Posted ends(window.read_last_end());
-      await_end(*ends);
-      window.stop(*ends);
-    }
-    window.release(true);
-    await_thread(window.sampler(), until - os::now());
-  } catch (const py::error_already_set&) {
-    window.close();
-    throw;
-  }
-  window.close();
-  return window.seconds();
-}
-
-// Never released. A window has dozens of tallies, and record() would make these names for each.
-std::array<PyObject*, 6> tally_fields;
-
-py::object describe_tally(const usage::Tally& tally) {
-  const py::object values[] = {py::float_(tally.start),   py::float_(tally.end),
-                               py::float_(tally.peak),    py::float_(tally.integral),
-                               py::float_(tally.seconds), py::cast(tally.seconds_by_flags)};
-  py::object described = checked(PyObject_CallNoArgs(record_type));
-  for (std::size_t i = 0; i < tally_fields.size(); ++i)
-    py::setattr(described, tally_fields[i], values[i]);
-  return described;
-}
-
-py::list window_results(const usage::Window& window) {
-  std::vector<py::object> names;
-  names.reserve(window.metrics().size());
-  for (const reading::MetricId id : window.metrics())
-    names.push_back(interned(reading::metric(id).name));
-  py::list devices;
-  for (std::size_t device = 0; device < window.width(); ++device) {
-    py::dict tallies;
-    for (std::size_t i = 0; i < window.metrics().size(); ++i) {
-      tallies[names[i]] = describe_tally(window.tally(i, device));
-    }
-    const usage::Trouble& trouble = window.trouble(device);
-    devices.append(record("tallies"_a = tallies, "status"_a = trouble.status,
-                          "since"_a = trouble.since, "was_silent"_a = trouble.was_silent,
-                          "joules"_a = window.energy(device).joules,
-                          "is_counted"_a = window.energy(device).is_counted,
-                          "is_disbelieved"_a = window.energy(device).is_disbelieved,
-                          "power_limit"_a = window.power_limit(device)));
-  }
-  return devices;
-}
-
 }  // namespace
 
 void register_sampler(py::module_& module) {
-  const char* const fields[] = {"start", "end", "peak", "integral", "seconds", "seconds_by_flags"};
-  for (std::size_t i = 0; i < tally_fields.size(); ++i)
-    tally_fields[i] = interned(fields[i]).release().ptr();
   module.attr("PATIENCE") = workers::patience(workers::Lane::kQuick);
+  module.def("time_until_late", [](double interval) {
+    return sampling::time_until_late(interval, workers::Lane::kQuick);
+  });
   module.attr("SLOW_PATIENCE") = workers::patience(workers::Lane::kSlow);
-  define_class<usage::Window>(module, "Window")
-      .def("close", close_window)
-      .def("results", window_results);
 
   define_class<OwnedSampler>(module, "Sampler")
       .def(py::init(&make_sampler))
@@ -258,9 +162,10 @@ void register_sampler(py::module_& module) {
              cell_of(self, at);
              self.native->adopt_recent(at);
            })
+      .def("start_polling_power",
+           [](const OwnedSampler& self) { self.native->start_polling_power(); })
       .def("intervals", intervals_now)
-      .def("linger", [](const OwnedSampler& self) { self.native->linger(); })
-      .def("open_window", open_window);
+      .def("linger", [](const OwnedSampler& self) { self.native->linger(); });
 
   define_class<Cursor>(module, "Cursor").def(py::init<>()).def("advance", &Cursor::advance);
 }

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "python/waiting.hpp"
 #include "sampling/sampler.hpp"
 
 namespace gpuprobe::python {
@@ -16,5 +17,13 @@ struct OwnedSampler {
 
   const std::shared_ptr<sampling::Sampler> native;
 };
+
+template <bool (sampling::Sampler::*wait)(double)>
+bool await(sampling::Sampler& sampler, double seconds) {
+  return (sampler.*wait)(0) ||
+         answering_signals(seconds, [&](double step) { return (sampler.*wait)(step); });
+}
+constexpr auto await_first_sample = await<&sampling::Sampler::wait_until_running>;
+constexpr auto await_thread = await<&sampling::Sampler::wait_until_ended>;
 
 }  // namespace gpuprobe::python

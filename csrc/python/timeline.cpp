@@ -16,21 +16,19 @@ struct OwnedTimeline {
   std::shared_ptr<Timeline> native;
 };
 
+using Conditions = std::vector<std::tuple<std::uint64_t, std::string, std::string>>;
+
 OwnedTimeline make_timeline(const OwnedSampler* sampler, const SharedXids* xids,
-                            const std::vector<std::pair<int, std::uint64_t>>& series,
-                            const std::vector<std::array<std::string, 3>>& labels, double origin,
-                            long pid, std::string header, std::size_t detail, std::string path,
-                            timeline::Owner owner) {
+                            const std::vector<std::pair<std::string, Conditions>>& labels,
+                            double origin, long pid, std::string header, std::size_t detail,
+                            std::string path, timeline::Owner owner) {
   timeline::Settings settings{origin, pid, std::move(header), {}, detail, std::move(path), owner};
-  for (const auto& [track, on, off] : labels) settings.labels.push_back({track, on, off});
-  std::unique_ptr<timeline::GpuFeed> feed;
-  if (sampler) {
-    std::vector<timeline::Series> followed;
-    followed.reserve(series.size());
-    for (const auto& [metric, mask] : series) followed.push_back({metric, mask});
-    feed = std::make_unique<timeline::GpuFeed>(sampler->native, xids->native, std::move(followed),
-                                               origin);
+  for (const auto& [track, conditions] : labels) {
+    timeline::Label& label = settings.labels.emplace_back(timeline::Label{track, {}});
+    for (const auto& [mask, on, off] : conditions) label.conditions.push_back({mask, on, off});
   }
+  std::unique_ptr<timeline::GpuFeed> feed;
+  if (sampler) feed = std::make_unique<timeline::GpuFeed>(sampler->native, xids->native, origin);
   return {std::make_shared<Timeline>(settings, std::move(feed))};
 }
 
@@ -53,8 +51,8 @@ py::str timeline_text(const OwnedTimeline& self, bool with_detail) {
 void register_timeline(py::module_& module) {
   module.def("now", os::now);
   define_class<OwnedTimeline>(module, "Timeline")
-      .def(py::init(&make_timeline), "sampler"_a, "xids"_a, "series"_a, "labels"_a, "origin"_a,
-           "pid"_a, "header"_a, "detail"_a, "path"_a, "owner"_a)
+      .def(py::init(&make_timeline), "sampler"_a, "xids"_a, "labels"_a, "origin"_a, "pid"_a,
+           "header"_a, "detail"_a, "path"_a, "owner"_a)
       .def("start", start_timeline)
       .def("stop", [](const OwnedTimeline& self,
                       const std::string& last_line) { self.native->stop(last_line); })

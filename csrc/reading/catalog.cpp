@@ -272,6 +272,7 @@ constexpr MetricId named(std::string_view name) {
 constexpr MetricId kEnergy = rows::named("energy");
 constexpr MetricId kPower = rows::named("power");
 constexpr MetricId kPowerInstant = rows::named("power_instant");
+constexpr MetricId kPowerAverage = rows::named("power_average");
 constexpr MetricId kPowerLimit = rows::named("power_limit");
 constexpr MetricId kPowerLimitDefault = rows::named("power_limit_default");
 

@@ -100,7 +100,8 @@ constexpr std::size_t kMostMetrics = 128;
 std::size_t metric_count();
 const Metric& metric(MetricId id);
 
-// What the energy meter reads.
-extern const MetricId kEnergy, kPower, kPowerInstant, kPowerLimit, kPowerLimitDefault;
+// What a power history is made of.
+extern const MetricId kEnergy, kPower, kPowerInstant, kPowerAverage, kPowerLimit,
+    kPowerLimitDefault;
 
 }  // namespace gpuprobe::reading

@@ -10,7 +10,7 @@
 #include "nvml/target.hpp"
 #include "reading/catalog.hpp"
 #include "reading/cost.hpp"
-#include "reading/meter.hpp"
+#include "reading/power_history.hpp"
 #include "reading/recent.hpp"
 #include "workers/worker.hpp"
 
@@ -53,7 +53,7 @@ class Device {
   const Recent& recent(MetricId id) const { return recent_[id]; }
   const Cost& cost(MetricId id) const { return costs_[id]; }
   Cost& list_cost() { return list_cost_; }  // Of its process lists.
-  Meter& meter() { return meter_; }
+  PowerHistory& power_history() { return power_history_; }
 
   // Every reading of a plan's comes here, with how many seconds it cost and when it ended.
   void take(MetricId id, const nvml::Reading& reading, double seconds, double ended_at) {
@@ -61,7 +61,7 @@ class Device {
     recent_[id].keep(reading.value, reading.time, reading.is_hosts);
     if (!nvml::ok(reading.status)) return take_failure(reading.status, ended_at);
     has_worked_[id].store(true, std::memory_order_relaxed);
-    if (id == kEnergy) meter_.take_counter(reading.value, reading.time, ended_at);
+    if (id == kEnergy) power_history_.take_counter(reading.value, ended_at);
   }
 
   // Runs `query(target)` with NVML initialised and a handle that is this device's. The query's own
@@ -109,7 +109,7 @@ class Device {
   std::vector<Cost> costs_;
   std::vector<std::atomic<bool>> has_worked_;
   Cost list_cost_;
-  Meter meter_;
+  PowerHistory power_history_;
 };
 
 using Devices = std::vector<std::shared_ptr<Device>>;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "os/awake_clock.hpp"
+#include "sampling/power_poll.hpp"
 #include "sampling/tick_scheduler.hpp"
 
 namespace gpuprobe::sampling {
@@ -163,7 +164,10 @@ void Sampler::end_lingering() {
 
 bool Sampler::rest(double until) {
   std::unique_lock lock(mutex_);
+  const double power_due_at = os::now() + kPowerInterval;
   for (double now = os::now(); !is_stopping_; now = os::now()) {
+    polls_between_ticks_ = polls_power_ && tick_ > kPowerInterval && !listeners_.empty();
+    if (polls_between_ticks_) until = std::min(until, power_due_at);
     // A release wakes nobody, so while it is held it looks again after as long as it would linger.
     const double ends_at =
         lingers_ ? (holds_ ? now : released_at_) + workers::kIdleLife : os::kNever;
@@ -182,10 +186,22 @@ void Sampler::adopt_recent(std::size_t at) {
   });
 }
 
+void Sampler::add(Listener& listener) {
+  if (is_inherited()) return;
+  listeners_.push_back(&listener);
+  if (tick_ > kPowerInterval && !polls_between_ticks_) changed_.notify_all();
+}
+
 void Sampler::remove(Listener& listener) {
   if (is_inherited()) return;
   const std::lock_guard lock(mutex_);
   listeners_.erase(std::remove(listeners_.begin(), listeners_.end(), &listener), listeners_.end());
+}
+
+double Sampler::time_until_late(std::size_t metric, std::size_t device) const {
+  const bool is_slow = reading::metric(metrics_[metric]).waits();
+  return sampling::time_until_late(interval(metric, device),
+                                   is_slow ? workers::Lane::kSlow : workers::Lane::kQuick);
 }
 
 double Sampler::age() const {
@@ -200,8 +216,9 @@ bool Sampler::is_stale() const {
     double shortest = os::kNever;
     for (std::size_t i = 0; i < metrics_.size(); ++i)
       shortest = std::min(shortest, interval(i, device));
-    const double overdue = os::awake_now() - states_[device].answered_at_awake - 2 * shortest;
-    if (is_silent(device) || overdue >= workers::patience(workers::Lane::kQuick)) return true;
+    const double age = os::awake_now() - states_[device].answered_at_awake;
+    if (is_silent(device) || age >= sampling::time_until_late(shortest, workers::Lane::kQuick))
+      return true;
   }
   return false;
 }
@@ -237,7 +254,7 @@ void Sampler::publish(const Answer& answer) {
   state.answered_at = answer.ended_at;
   state.answered_at_awake = os::awake_now();
   state.waiting(answer.lane) = os::kNever;
-  ++answers_;
+  answers_ += answer.plan.uses(answer.lane);
 }
 
 // A metric repeats its last value until its next is due, but not once that is late.

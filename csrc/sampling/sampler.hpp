@@ -14,6 +14,11 @@
 
 namespace gpuprobe::sampling {
 
+// The one rule for lateness: the seconds for which a value stands, if it is read at that interval.
+constexpr double time_until_late(double interval, workers::Lane lane) {
+  return 2 * interval + workers::patience(lane);
+}
+
 // One device's answer to one plan. `readings` is by the sampler's metrics.
 struct Answer {
   std::size_t device;
@@ -103,8 +108,9 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   // Ends those that linger and are not held. It waits only for those that do not hang.
   static void end_lingering();
 
-  // From now on it gives the devices' meters the power, at each tick.
-  void feed_meters() { feeds_meters_ = true; }
+  // From now on it keeps the devices' power histories going: between its ticks too, while it has a
+  // listener.
+  void start_polling_power() { polls_power_ = true; }
 
   // Takes over a value that somebody else has read since its own.
   void adopt_recent(std::size_t at);
@@ -117,9 +123,7 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
     work();
   }
   // From within between_answers().
-  void add(Listener& listener) {
-    if (!is_inherited()) listeners_.push_back(&listener);
-  }
+  void add(Listener& listener);
   void remove(Listener& listener);
 
   const reading::Devices& devices() const { return devices_; }
@@ -134,6 +138,7 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   double interval(std::size_t metric, std::size_t device) const {
     return std::max(intervals_[metric], cells_[cell_at(metric, device)].rationed_to.load());
   }
+  double time_until_late(std::size_t metric, std::size_t device) const;
   const DeviceState& state(std::size_t device) const { return states_[device]; }
 
   // A row is the time, then the cells, then when each counter's cell was read.
@@ -165,7 +170,7 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   // These two need the lock.
   void run();
   void stop(bool sample_first);
-  // Sleeps until then, and says whether it is to go on.
+  // Sleeps until then, or until the power is due, and says whether it is to go on.
   bool rest(double until);
 
   const reading::Devices devices_;
@@ -181,10 +186,11 @@ class Sampler : public std::enable_shared_from_this<Sampler> {
   std::vector<DeviceState> states_;
   std::atomic<std::uint64_t> answers_{0};
   std::atomic<std::uint64_t> missed_ticks_{0};
-  std::atomic<bool> feeds_meters_{false};
+  std::atomic<bool> polls_power_{false};
+  std::atomic<bool> polls_between_ticks_{false};
 
   // Guards what follows, and writes to the cells. Held across no driver call, and only
-  // the locks of the meters, the thread pool and the clock are taken under it.
+  // the locks of the power histories, the thread pool and the clock are taken under it.
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<Phase> phase_{Phase::kNew};

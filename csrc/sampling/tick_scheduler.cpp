@@ -6,15 +6,13 @@
 #include <unordered_map>
 #include <utility>
 
-#include "sampling/metering.hpp"
+#include "sampling/power_poll.hpp"
 
 namespace gpuprobe::sampling {
 namespace {
 
 // A row waits at least this long for a device, so that a busy host does not leave it behind.
 constexpr double kShortestWait = 0.02;
-// Seconds. Often enough to tell when the power sensor takes its steps.
-constexpr double kMeterInterval = 0.008;
 
 }  // namespace
 
@@ -36,9 +34,9 @@ class TickScheduler::Round final : public workers::Batch {
 
   // Asks each device that has answered its last question. What falls due meanwhile is kept for it.
   // Only a device that was prompt before is waited for, unless `is_thorough`. Gives how many
-  // devices have something due.
+  // devices have something due. With `asks_all` the others get a job too, which polls the power.
   template <typename Due>
-  std::size_t ask(Due&& due_of, double promptness, bool is_thorough) {
+  std::size_t ask(Due&& due_of, double promptness, bool is_thorough, bool asks_all = false) {
     orders_.clear();
     std::size_t wanted = 0;
     const double now = os::now();
@@ -48,7 +46,7 @@ class TickScheduler::Round final : public workers::Batch {
       const reading::Plan::Subset due = due_of(device) & mine_;
       wanted += due.any();
       track.due |= due;
-      if (track.due.none() || is_outstanding(device)) continue;
+      if ((track.due.none() && !asks_all) || is_outstanding(device)) continue;
       const workers::WorkerId worker = sampler_->devices_[device]->worker(lane_);
       // Somebody else's call may be stuck in this worker already.
       const workers::WorkerStatus status =
@@ -82,7 +80,6 @@ class TickScheduler::Round final : public workers::Batch {
     std::vector<nvml::Reading> readings;
     double posted_at_awake = 0;
     double took = 0;
-    double metered_at = 0;
   };
 
   void run(std::size_t device) override {
@@ -91,11 +88,7 @@ class TickScheduler::Round final : public workers::Batch {
     reading::Device& gpu = *sampler_->devices_[device];
     const double posted_at = sampler_->state(device).waiting(lane_);
     const double asked_at = os::now();
-    if (lane_ == workers::Lane::kQuick && sampler_->feeds_meters_ &&
-        asked_at >= track.metered_at + kMeterInterval) {
-      track.metered_at = asked_at;
-      feed_meter(gpu);
-    }
+    if (lane_ == workers::Lane::kQuick && sampler_->polls_power_) poll_power(gpu);
     track.plan->read(gpu, lane_, track.gpm, track.readings.data());
     const double ended_at = os::now();
     track.took = ended_at - asked_at;
@@ -176,6 +169,10 @@ bool TickScheduler::rest(double until) {
     due_time_.set(next);
     if (!sampler_.rest(next)) return false;
     if (const std::optional<Budget::Call> call = budget_.take(os::now())) make(*call);
+    if (sampler_.polls_between_ticks_ && os::now() + kPowerInterval / 4 < until) {
+      quick_->ask([](std::size_t) { return reading::Plan::Subset(); }, kShortestWait, false, true);
+      settle(*quick_, until, kShortestWait, false);
+    }
   } while (os::now() < until);
   return true;
 }

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "timeline/lines.hpp"
-
 namespace gpuprobe::timeline {
 namespace {
 
@@ -26,7 +24,8 @@ Recorder::Recorder(const SpanLog& log, Settings settings, std::unique_ptr<GpuFee
     : log_(log),
       settings_(std::move(settings)),
       feed_(std::move(feed)),
-      totals_(feed_ ? feed_->kinds() : std::vector<reading::Kind>()),
+      accumulator_(feed_ ? feed_->sampler().devices() : reading::Devices(),
+                   feed_ ? feed_->sampler().metrics() : std::vector<reading::MetricId>(), true),
       store_(settings_.most_detail, !settings_.path.empty()),
       drawn_(settings_.labels.size()),
       allowance_(kMostAtOnce) {}
@@ -36,32 +35,36 @@ void Recorder::on_spans(const std::vector<SpanEvent>& events, double now) {
   const double before = std::exchange(now_, now - settings_.origin);
   allowance_ = std::min(kMostAtOnce, allowance_ + kMostEachSecond * (now_ - before));
 
-  const GpuFeed::News news = feed_ ? feed_->take(now) : GpuFeed::News();
-  auto sample = news.samples.begin();
+  totals_.resize(names_.size());
+
+  const GpuFeed::Arrivals arrivals = feed_ ? feed_->take() : GpuFeed::Arrivals();
+  auto sample = arrivals.samples.begin();
   for (const SpanEvent& event : events) {
-    while (sample != news.samples.end() && sample->time <= event.time - settings_.origin)
-      take(*sample++);
+    while (sample != arrivals.samples.end() && sample->time <= event.time) take(*sample++);
     take(event);
   }
-  while (sample != news.samples.end()) take(*sample++);
-  totals_.settle(now_);
+  while (sample != arrivals.samples.end()) take(*sample++);
+  for (const std::size_t id : accumulator_.active()) totals_[id].has_changed = true;
+  accumulator_.settle(now);
   tracks_.forget_idle();
-  for (const Fault& fault : news.faults) mark(fault);
-  for (const reading::Xid& xid : news.xids) mark(xid);
+  for (const Fault& fault : arrivals.faults) mark(fault);
+  for (const reading::Xid& xid : arrivals.xids) mark(xid);
 }
 
 void Recorder::end(std::string last_line) {
   feed_.reset();
+  accumulator_.finish(now_ + settings_.origin);
   last_line_ = std::move(last_line);
 }
 
 void Recorder::take(SpanEvent event) {
-  event.time -= settings_.origin;
+  const double time = std::exchange(event.time, event.time - settings_.origin);
   if (event.name != SpanEvent::kEnd) {
     if (event.owner && settings_.owner && event.owner != settings_.owner) return;
     if (event.name >= names_.size()) event.name = kOther;  // Its id is of an earlier timeline.
     tracks_.begin(event);
-    totals_.begin(event.name, event.time);
+    totals_[event.name].begin(event.time);
+    accumulator_.begin(event.name, time);
     return;
   }
   const auto [track, depth] = tracks_.find(event);
@@ -72,7 +75,8 @@ void Recorder::take(SpanEvent event) {
     tracks_.set_apart(*track);
   }
   const OpenSpan& span = track->stack.back();
-  totals_.end(span.name, span.began_at, event.time);
+  totals_[span.name].end(span.began_at, event.time);
+  accumulator_.end(span.name, time);
   draw(*track, span, event.time);
   tracks_.pop(*track, event.time);
 }
@@ -102,28 +106,30 @@ void Recorder::withdraw(const Track& track, const OpenSpan& span) {
   store_.add_to_file(end);
 }
 
-void Recorder::take(const Sample& sample) {
-  totals_.take(sample);
+void Recorder::take(const usage::Sample& sample) {
+  accumulator_.take(sample);
   if (std::isnan(sample.value)) return;
+  const double time = std::max(0.0, sample.time - settings_.origin);
   const Label& label = settings_.labels[sample.cell];
   Drawn& drawn = drawn_[sample.cell];
   std::string lines;
-  // The meter's power is never quite the same twice.
+  // A real card's power is never quite the same twice.
   const bool is_same = std::abs(sample.value - drawn.value) < 0.5 &&
                        std::abs(sample.value - drawn.value) <= 0.005 * std::abs(drawn.value);
-  if (!label.track.empty() && (!is_same || sample.time > drawn.time + kRedrawn)) {
-    Line(lines, 'C', settings_.pid, sample.time)
+  if (!label.track.empty() && (!is_same || time > drawn.time + kRedrawn)) {
+    Line(lines, 'C', settings_.pid, time)
         << R"(,"name":)" << label.track << R"(,"args":{"value":)" << sample.value << "}";
     drawn.value = sample.value;
-    drawn.time = sample.time;
+    drawn.time = time;
   }
-  if (!label.on.empty() && drawn.is_on != (sample.value != 0)) {
-    drawn.is_on = !drawn.is_on;
-    Line(lines, 'i', settings_.pid, sample.time)
-        << R"(,"s":"p","name":)" << (drawn.is_on ? label.on : label.off) << R"(,"args":{"cell":)"
-        << sample.cell << "}";
+  for (const auto& [mask, on, off] : label.conditions) {
+    const bool is_on = static_cast<std::uint64_t>(sample.value) & mask;
+    if (is_on == static_cast<bool>(drawn.bits & mask)) continue;
+    Line(lines, 'i', settings_.pid, time) << R"(,"s":"p","name":)" << (is_on ? on : off)
+                                          << R"(,"args":{"cell":)" << sample.cell << "}";
   }
-  if (!lines.empty()) store_.add_detail(sample.time, lines, lines);
+  if (!label.conditions.empty()) drawn.bits = static_cast<std::uint64_t>(sample.value);
+  if (!lines.empty()) store_.add_detail(time, lines, lines);
 }
 
 void Recorder::mark(const Fault& fault) {
@@ -131,7 +137,7 @@ void Recorder::mark(const Fault& fault) {
                      : fault.status == nvml::kSilent ? "GPU does not answer"
                                                      : "GPU fails";
   std::string line;
-  Line(line, 'i', settings_.pid, fault.time)
+  Line(line, 'i', settings_.pid, now_)
       << R"(,"s":"p","name":")" << name << R"(","args":{"device":)" << fault.device
       << R"(,"status":)" << static_cast<long>(fault.status) << "}";
   store_.add_event(line);
@@ -158,32 +164,45 @@ void Recorder::write_open(std::string& text, bool only_new, bool is_for_file) {
 }
 
 void Recorder::write_totals(std::string& text, NameId id, bool with_sums) {
-  const Totals::Name& name = totals_.names()[id];
+  const Totals& name = totals_[id];
   Line line(text, 'M', settings_.pid, now_);
   line << R"(,"name":"gpuprobe_totals","args":{"id":)" << id << R"(,"name":)" << names_[id]
        << R"(,"count":)" << name.count << R"(,"seconds":)" << name.seconds << R"(,"squares":)"
        << name.squares << R"(,"longest":)" << name.longest << R"(,"open":)" << name.open
-       << R"(,"open_seconds":)" << name.open_seconds(now_) << R"(,"covered":)" << name.covered
-       << R"(,"ends":[)";
+       << R"(,"open_seconds":)" << name.open_seconds(now_) << R"(,"covered":)"
+       << accumulator_.covered(id) << R"(,"ends":[)";
   const std::uint64_t first = name.count - std::min<std::uint64_t>(name.count, name.ends.size());
   for (std::uint64_t i = first; i < name.count; ++i)
     line << (i > first ? "," : "") << name.ends[i % name.ends.size()];
   line << R"(],"sums":[)";
-  for (const Totals::Sum& sum : name.sums) {
-    if (!with_sums) break;
-    line << (&sum == name.sums.data() ? "[" : ",[") << sum.peak << "," << sum.integral << ","
-         << sum.seconds << "]";
-  }
+  if (with_sums) write_sums(line, id);
   line << "]}";
 }
 
+// By device: its energy, and then a tally for each metric.
+void Recorder::write_sums(Line& line, NameId id) const {
+  const std::size_t devices = accumulator_.device_count();
+  for (std::size_t device = 0, cell = 0; device < devices; ++device) {
+    const char* before = device ? ",[[" : "[[";
+    for (const double field : accumulator_.energy(id, device).fields())
+      line << std::exchange(before, ",") << field;
+    for (; cell < (device + 1) * drawn_.size() / devices; ++cell) {
+      const usage::Tally tally = accumulator_.tally(id, cell);
+      line << "],[" << tally.peak << "," << tally.integral << "," << tally.seconds << ","
+           << tally.change;
+      for (const auto& [flags, seconds] : tally.seconds_by_flags)
+        line << "," << flags << "," << seconds;
+    }
+    line << "]]";
+  }
+}
+
 void Recorder::write_changed_totals(std::string& text) {
-  std::vector<Totals::Name>& names = totals_.names();
   const std::size_t first = next_totals_;
   std::size_t written = 0;
-  for (std::size_t turn = first; turn < first + names.size(); ++turn) {
-    const auto id = static_cast<NameId>(turn % names.size());
-    Totals::Name& name = names[id];
+  for (std::size_t turn = first; turn < first + totals_.size(); ++turn) {
+    const auto id = static_cast<NameId>(turn % totals_.size());
+    Totals& name = totals_[id];
     const bool has_room = written < kMostTotalsAtOnce || !last_line_.empty();
     if (!name.has_changed || (!has_room && name.is_in_file)) continue;
     const std::size_t before = text.size();
@@ -203,19 +222,18 @@ void Recorder::write_state(std::string& text, bool with_late) {
        << store_.dropped_until() << R"(,"dropped_events":)" << store_.dropped_events()
        << R"(,"late":[)";
   const auto micros = [](double seconds) { return std::llround(seconds * 1e6); };
-  for (std::size_t id = 0, listed = 0; with_late && id < totals_.names().size(); ++id) {
-    const Totals::Name& name = totals_.names()[id];
+  for (std::size_t id = 0, listed = 0; with_late && id < totals_.size(); ++id) {
+    const Totals& name = totals_[id];
     if (!name.has_changed) continue;
     line << (listed++ ? ",[" : "[") << id << "," << name.count << "," << name.open << ","
          << micros(name.seconds) << "," << micros(name.open_seconds(now_)) << ","
-         << micros(name.covered) << "]";
+         << micros(accumulator_.covered(id)) << "]";
   }
   line << R"(],"last":[)";
   for (std::size_t cell = 0; cell < drawn_.size(); ++cell) {
-    const Sample& last = totals_.last_known(cell);
-    const bool is_current = !std::isnan(totals_.last(cell).value) && now_ <= last.expires_at;
+    const usage::Sample& last = accumulator_.last_known(cell);
     line << (cell ? ",[" : "[") << last.value;
-    if (!is_current) line << "," << last.time;
+    if (!accumulator_.stands(cell)) line << "," << std::max(0.0, last.time - settings_.origin);
     line << "]";
   }
   line << "]}";
@@ -224,8 +242,8 @@ void Recorder::write_state(std::string& text, bool with_late) {
 std::string Recorder::text(bool with_detail) {
   std::string text = settings_.header;
   store_.append_events(text);
-  for (NameId id = 0; id < totals_.names().size(); ++id) {
-    if (totals_.names()[id].count || totals_.names()[id].open) write_totals(text, id);
+  for (NameId id = 0; id < totals_.size(); ++id) {
+    if (totals_[id].count || totals_[id].open) write_totals(text, id);
   }
   if (with_detail) store_.append_detail(text);
   write_open(text, false, false);
@@ -237,8 +255,7 @@ std::string Recorder::text_for_file(bool anew) {
   std::string lines = store_.take_unwritten();
   write_open(lines, true, true);
   if (anew) {
-    for (Totals::Name& name : totals_.names())
-      name.is_in_file |= std::exchange(name.has_changed, false);
+    for (Totals& name : totals_) name.is_in_file |= std::exchange(name.has_changed, false);
     return text(true);
   }
   write_changed_totals(lines);

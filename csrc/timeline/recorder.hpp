@@ -1,4 +1,5 @@
-// Turns the spans and the GPUs' news into totals and lines. The span log's lock guards all of it.
+// Turns the spans and the GPUs' readings into totals and lines. The span log's lock guards all of
+// it.
 #pragma once
 
 #include <memory>
@@ -6,17 +7,25 @@
 #include <vector>
 
 #include "timeline/gpu_feed.hpp"
+#include "timeline/lines.hpp"
+#include "timeline/span_log.hpp"
 #include "timeline/store.hpp"
 #include "timeline/totals.hpp"
 #include "timeline/tracks.hpp"
 
 namespace gpuprobe::timeline {
 
-// How a cell shows in the trace. Each text is JSON, or empty.
-struct Label {
-  std::string track;
-  std::string on;  // Marks, for when it leaves 0 and when it returns.
+// The marks for when a value gets any of those bits, and for when it loses them. Each is JSON.
+struct Condition {
+  std::uint64_t mask;
+  std::string on;
   std::string off;
+};
+
+// How a cell shows in the trace.
+struct Label {
+  std::string track;  // JSON, or empty.
+  std::vector<Condition> conditions;
 };
 
 // gpuprobe/_timeline has all the wording.
@@ -49,10 +58,10 @@ class Recorder final : public SpanReader {
   struct Drawn {
     double value = nvml::kNoValue;
     double time = 0;
-    bool is_on = false;
+    std::uint64_t bits = 0;
   };
 
-  void take(const Sample& sample);
+  void take(const usage::Sample& sample);
   void take(SpanEvent event);
   void draw(const Track& track, const OpenSpan& span, double until);
   void withdraw(const Track& track, const OpenSpan& span);
@@ -60,13 +69,15 @@ class Recorder final : public SpanReader {
   void mark(const reading::Xid& xid);
   void write_open(std::string& text, bool only_new, bool is_for_file);
   void write_totals(std::string& text, NameId id, bool with_sums = true);
+  void write_sums(Line& line, NameId id) const;
   void write_changed_totals(std::string& text);
   void write_state(std::string& text, bool with_late);
 
   const SpanLog& log_;
   const Settings settings_;
   std::unique_ptr<GpuFeed> feed_;
-  Totals totals_;
+  usage::Accumulator accumulator_;  // Its times are not less the origin.
+  std::vector<Totals> totals_;      // By name.
   Tracks tracks_;
   Store store_;
   std::vector<std::string> names_;  // A copy, since the log's go with its last reader.

@@ -2,14 +2,15 @@
 
 #include <utility>
 
-#include "sampling/metering.hpp"
+#include "sampling/power_poll.hpp"
 
 namespace gpuprobe::usage {
 
 Ends::Ends(std::shared_ptr<const reading::Plan> plan, reading::Devices devices,
-           std::vector<bool> reads_counter)
+           std::vector<bool> reads_counter, bool polls_power)
     : reading::Readout(std::move(plan), std::move(devices)),
       reads_counter_(std::move(reads_counter)),
+      polls_power_(polls_power),
       counters_(devices_.size()) {
   for (std::size_t device = 0; device < devices_.size(); ++device) {
     if (reads_counter_[device])
@@ -23,9 +24,11 @@ std::optional<nvml::Reading> Ends::counter(std::size_t device) const {
 }
 
 void Ends::read_first(std::size_t device) {
-  if (!reads_counter_[device]) return sampling::refresh_meter(*devices_[device]);
-  sampling::prepare_meter(*devices_[device]);
-  counters_[device] = reading::read_directly(reading::kEnergy, *devices_[device]);
+  if (!polls_power_) return;
+  reading::Device& gpu = *devices_[device];
+  gpu.power_history().start();
+  if (reads_counter_[device]) counters_[device] = reading::read_directly(reading::kEnergy, gpu);
+  sampling::poll_power(gpu, /*if_changed=*/true);
 }
 
 }  // namespace gpuprobe::usage

@@ -13,7 +13,7 @@ class Ends final : public reading::Readout {
  public:
   // `plan` does not have the counter.
   Ends(std::shared_ptr<const reading::Plan> plan, reading::Devices devices,
-       std::vector<bool> reads_counter);
+       std::vector<bool> reads_counter, bool polls_power);
 
   // Nothing, for a device that was not to read it.
   std::optional<nvml::Reading> counter(std::size_t device) const;
@@ -22,6 +22,7 @@ class Ends final : public reading::Readout {
   void read_first(std::size_t device) override;
 
   const std::vector<bool> reads_counter_;
+  const bool polls_power_;
   std::vector<nvml::Reading> counters_;
 };
 

@@ -14,6 +14,7 @@ from .results import FAILING, NOTE, WARNING, Finding
 
 Values = Mapping[str, float]
 
+IDLE = 0x1  # Among the clocks event reasons.
 MOST_OVERSHOOT = 1.5  # Times its limit. A real card's power passes that for milliseconds at most.
 
 # NVML's clocks event reasons.

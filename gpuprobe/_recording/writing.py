@@ -27,7 +27,7 @@ class Recording:
         ]
         self._origin: float | None = None
         self._last_time: float | None = None
-        self._longest_step = max(1.0, 5 * min(sampler.intervals.values()))
+        self._longest_step = _core.time_until_late(min(sampler.intervals.values()))
         self.lost = 0
         self.seconds_unsampled = 0.0
         headings = [COLUMNS[metric] for metric in (*METRICS, *more)]

@@ -14,6 +14,7 @@ from .._core import check_seconds
 from .._devices.device import Device
 from .._devices.lookup import DeviceLike, Devices
 from .._devices.selection import PerDevice, Selection, select
+from .._pickling import Versioned
 from ..errors import SILENT, DriverTimeoutError, GpuProbeError
 from .frames import as_frame
 
@@ -27,7 +28,7 @@ _LONGEST_READ = 1  # Seconds, for `latest` to read what the budget has left too 
 RUNS_ONCE = "A Sampler runs once: not after stop(), nor in a forked child. Make a new one."
 
 
-class History(dict[str, "NDArray[np.float64]"]):
+class History(dict[str, "NDArray[np.float64]"], Versioned):
     """`"time"`, on the clock of time.monotonic(), and each metric shaped (samples, devices).
 
     `lost` counts the samples that were overwritten since the last read, and so were never read.
@@ -36,8 +37,8 @@ class History(dict[str, "NDArray[np.float64]"]):
     """
 
     lost: int
-    read_at: Mapping[str, NDArray[np.float64]] = {}  # An earlier release's pickle has none.
-    _selection: Selection | None = None
+    read_at: Mapping[str, NDArray[np.float64]]
+    _selection: Selection | None
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each sample and device.
@@ -259,7 +260,7 @@ class Sampler(_core.Latest):
 class LastReading(NamedTuple):
     value: float
     status: int
-    overdue: float  # Seconds since the next was due.
+    is_late: bool
     is_regular: bool  # It is read whenever it is due: it is neither costly nor slow.
     is_hung: bool  # The worker that reads it.
 

@@ -16,12 +16,15 @@ from .._devices.cuda_view import Finder
 from .._devices.device import Device
 from .._devices.lookup import DeviceLike, Devices, choose_devices, reusable
 from .._devices.selection import Selection
+from .._pickling import State, Versioned
 from .._waiting.steps import Steps, finding, run
 from ..errors import GpuProbeError
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+    from .._devices.selection import Numbering
 
 
 _new = object.__new__
@@ -39,15 +42,15 @@ def _import_ndarray() -> type[NDArray[np.float64]]:
     return ndarray
 
 
-class Snapshot(Mapping[str, "NDArray[np.float64]"]):
+class Snapshot(Mapping[str, "NDArray[np.float64]"], Versioned):
     """Maps each metric to an array with one value per device, NaN where there is none."""
 
+    metrics: tuple[str, ...]
+    devices: tuple[Device, ...]
+    _cells: bytearray  # A table of float64, shaped (metrics, devices).
+    _notes: Any
+    _numbering: Numbering
     _selection: Selection | None = None  # Made when a device is first asked for by name.
-
-    def __init__(self, metrics: tuple[str, ...], devices: tuple[Device, ...]) -> None:
-        self.metrics, self.devices, self._numbering = metrics, devices, Finder().numbering()
-        # The bytes of a table of float64, shaped (metrics, devices).
-        self._cells, self._notes = _core.read_table(_core.Plan(metrics), devices, 0)
 
     def value(self, metric: str, device: DeviceLike = 0) -> float:
         """One value in the catalog's unit, or NaN.
@@ -92,13 +95,13 @@ class Snapshot(Mapping[str, "NDArray[np.float64]"]):
         rows = ", ".join(f"{name}={values.tolist()}" for name, values in self.items())
         return f"Snapshot({rows})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _to_store(self) -> State:
         state = {**vars(self), "_selection": self._selected(), "_numbering": None}
         del state["_cells"]
         shape = len(self.metrics), len(self.devices)
         return {**state, "_table": _import_ndarray()(shape, float, self._cells)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         vars(self).update(state)
         self._cells = bytearray(vars(self).pop("_table").astype(float).tobytes())
 

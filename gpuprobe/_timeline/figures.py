@@ -3,91 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import zip_longest
+from math import nan
+from typing import NamedTuple
 
 from .._health.xids import ADVICE, action_for
+from .._usage.conditions import conditions_of
+from .._usage.energy import Metered, energy_of
+from .._usage.figures import row_of
+from .._usage.sums import METRICS, Sums, Totals
+from .._usage.tally import NO_TALLY, Tally
 from ..errors import SILENT, GpuLostError, error_for_status
 from .reading import Json, Record
+from .version_1 import sums_of_version_1
 
-# By figure: the metric that it rests on.
-FIGURES = {
-    "peak_memory": "memory_used",
-    "energy": "energy",
-    "mean_power": "power",
-    "mean_utilization": "gpu_util",
-}
 IDENTITY = ("cuda_ordinal", "nvml_index", "uuid", "name", "label", "tag")
-_WHOLE = 0.9  # With a value for less of the time than this, a figure is partial.
+
+
+class SpanTotals(NamedTuple):
+    """Of the spans of one name."""
+
+    ended: int
+    open: int
+    mean_seconds: float
+    totals: Totals
+    identities: list[Json]
+
+    def to_dict(self) -> Json:
+        seconds, too_short, more, devices = self.totals
+        return {
+            "count": self.ended,
+            "open": self.open,
+            "seconds": seconds,
+            "mean_seconds": self.mean_seconds,
+            "too_short": [*too_short],
+            "devices": [
+                {key: identity[key] for key in IDENTITY} | row_of(sums, more)
+                for identity, sums in zip(self.identities, devices, strict=True)
+            ],
+        }
+
+
+def span_totals(header: Json, line: Json) -> SpanTotals:
+    line = line | line.get("latest", {})
+    seconds = line["seconds"] + line["open_seconds"]
+    # One that has only just begun would make the others look quick.
+    usual = max(seconds / (line["count"] + line["open"]), line["seconds"] / (line["count"] or 1))
+    more = tuple(header["metrics"])
+    needs = {each["name"]: each.get("needs") for each in header["series"]}
+    needs["energy"] = needs.get("power")
+    names = dict.fromkeys(METRICS + more) if header["devices"] else {}
+    too_short = tuple(name for name in names if usual < needs[name])
+    if header["version"] == 1:
+        devices = [*sums_of_version_1(header, line)]
+    else:
+        devices = [*_sums(header, line, "energy" in too_short)]
+    totals = Totals(seconds, too_short, more, devices)
+    return SpanTotals(line["count"], line["open"], usual, totals, header["devices"])
 
 
 def span_figures(record: Record) -> dict[str, Json]:
     """By name."""
-    return {
-        each["name"]: _of_name(record.header, each | each.get("latest", {}))
-        for each in record.totals
-    }
+    return {each["name"]: span_totals(record.header, each).to_dict() for each in record.totals}
 
 
-def mean_of(header: Json, totals: Json, column: int, series: str) -> float | None:
-    _, integral, seconds = _sums(header, totals, column)[series]
-    return integral / seconds if seconds else None
+def _sums(header: Json, line: Json, is_too_short: bool) -> Iterator[Sums]:
+    covered = line["covered"]
+    for rows in line["sums"] or [None] * len(header["devices"]):  # They may not be written yet.
+        metered, *cells = ([nan if v is None else float(v) for v in row] for row in rows or [()])
+        tallies = {
+            series["name"]: _tally(*cell) if cell else NO_TALLY
+            for series, cell in zip_longest(header["series"], cells)
+            if series["name"] != "energy"  # Its readings are not of the spans' ends.
+        }
+        energy = energy_of(Metered(*metered), covered, is_too_short)
+        yield Sums(covered, tallies, energy, conditions_of(tallies, covered))
 
 
-def is_partial(header: Json, totals: Json, column: int, series: str) -> bool:
-    return bool(0 < _sums(header, totals, column)[series][2] < _WHOLE * totals["covered"])
-
-
-def _sums(header: Json, totals: Json, column: int) -> dict[str, list[float]]:
-    names = [each["name"] for each in header["series"]]
-    sums = dict(zip(names, totals["sums"][column * len(names) :], strict=False))
-    return sums | {"energy": sums["power"]}
-
-
-def _of_name(header: Json, totals: Json) -> Json:
-    seconds = totals["seconds"] + totals["open_seconds"]
-    # One that has only just begun would make the others look quick.
-    usual = max(
-        seconds / (totals["count"] + totals["open"]), totals["seconds"] / (totals["count"] or 1)
-    )
-    series = {each["name"]: each for each in header["series"]}
-    if series:
-        series["energy"] = series["power"] | {"kind": "counter"}
-    shown = dict.fromkeys([*FIGURES.values(), *header["metrics"]] if series else [])
-    return {
-        "count": totals["count"],
-        "open": totals["open"],
-        "seconds": seconds,
-        "mean_seconds": usual,
-        "too_short": [name for name in shown if usual < series[name]["needs"]],
-        "devices": [
-            {key: row[key] for key in IDENTITY}
-            | _of_device(header, totals, column, {name: series[name]["kind"] for name in shown})
-            for column, row in enumerate(header["devices"])
-        ],
-    }
-
-
-def _of_device(header: Json, totals: Json, column: int, kinds: dict[str, str]) -> Json:
-    sums = _sums(header, totals, column)
-    metrics: dict[str, Json] = {}
-    for name, kind in kinds.items():
-        peak, integral, seconds = sums[name]
-        mean = integral / seconds if seconds else None
-        if kind == "counter":
-            metrics[name] = {"mean": mean, "change": integral if seconds else None}
-        else:
-            # With no reading inside any span, the one before is all that there is.
-            metrics[name] = {
-                "mean": mean,
-                "peak": mean if peak is None and kind == "gauge" else peak,
-            }
-    return {
-        "peak_memory": metrics["memory_used"]["peak"],
-        "energy": metrics["energy"]["change"],
-        "mean_power": metrics["power"]["mean"],
-        "mean_utilization": metrics["gpu_util"]["mean"],
-        "metrics": {name: metrics[name] for name in header["metrics"]},
-        "partial": [name for name in kinds if is_partial(header, totals, column, name)],
-    }
+def _tally(peak: float, integral: float, seconds: float, change: float, *pairs: float) -> Tally:
+    by_flags = dict(zip(map(int, pairs[::2]), pairs[1::2], strict=True))
+    return Tally(peak, integral, seconds, change, by_flags)
 
 
 def events_of(record: Record) -> list[Json]:

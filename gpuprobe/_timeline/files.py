@@ -129,8 +129,10 @@ def _header_of(path: Path, head: str) -> Json:
     if type(version := header.get("version")) is int and version > VERSION:
         raise NotATimeline(
             f"{path} is a timeline of version {version!r:.20}, and this gpuprobe "
-            f"reads version {VERSION}. Upgrade gpuprobe."
+            f"reads up to version {VERSION}. Upgrade gpuprobe."
         )
-    if flaw := flaw_of(event) or ("" if version == VERSION else "args.version is missing or wrong"):
+    if flaw := flaw_of(event) or (
+        "" if version in (1, VERSION) else "args.version is missing or wrong"
+    ):
         raise Damaged(f"in its first event, {flaw}")
     return header

@@ -3,62 +3,43 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _core
 from .._catalog import CATALOG, choose_intervals
 from .._devices.device import known_name
 from .._devices.selection import Selection
 from .._health.events import Events
-from .._health.rules import BRAKE, HEAT, POWER_CAP, SLOWDOWN
-from .._measuring.exporting import tag_of
-from .._measuring.measure import with_quick_intervals
 from .._sampling.frames import identities
 from .._sampling.sampler import BudgetedSampler, named
-from .._sampling.window import Window
+from .._usage.conditions import THROTTLING, WATCHED
+from .._usage.figures import tag_of
+from .._usage.measure import with_quick_intervals
+from .._usage.sums import seconds_needed
 
 Interval = float | Mapping[str, float] | None
 
-_METER = -1  # In place of a metric's position: the power, by the energy meter.
-_IDLE = 0x1  # Among the clocks event reasons.
-# Seconds. The meter's sensors lag, and it takes about half of this to make up for that.
-_METER_NEEDS = 1.0
 # The memory is first, since the core takes its failure for the GPU's.
-_SUMMED = ("memory_used", "gpu_util", "sm_clock")
-_WATCHED = {"clock_reasons": 0.1, "other_processes": 0.25, "energy": 0.1}
-
-
-class _Series(NamedTuple):
-    name: str
-    metric: str = ""  # If it is only some bits of that.
-    mask: int = 0
-    on: str = ""  # The marks for when it leaves 0, and when it returns.
-    off: str = ""
-
-
-def _throttling(name: str, mask: int, cause: str) -> _Series:
-    on, off = f"throttled by {cause}", f"no longer throttled by {cause}"
-    return _Series(name, "clock_reasons", mask, on, off)
-
-
-_CONDITIONS = (
-    _throttling("power_capped", POWER_CAP, "the power limit"),
-    _throttling("slowed", HEAT | BRAKE | SLOWDOWN, "heat or the hardware"),
-    _Series("idle", "clock_reasons", _IDLE),
-    _Series("shared", "other_processes", 0, "used by another process", "used by no other process"),
-)
+_DRAWN = ("memory_used", "gpu_util", "sm_clock", "power", "power_instant")
+_UNDRAWN = {**WATCHED, "energy": 0.1}
+# By metric: some of its bits, and the marks for when it gets any and when it loses them.
+_MARKS = {
+    "clock_reasons": [
+        (bits, f"throttled by {cause}", f"no longer throttled by {cause}")
+        for cause, bits in THROTTLING.items()
+    ],
+    "other_processes": [(2**63 - 1, "used by another process", "used by no other process")],
+}
 
 
 def sampling_intervals(more: tuple[str, ...], interval: Interval) -> dict[str, float]:
-    """By metric. `interval` is the caller's, and leaves alone what is only watched for marks."""
-    # The meter has these two.
-    names = tuple(dict.fromkeys(n for n in (*_SUMMED, *more) if n not in ("power", "energy")))
+    """By metric. `interval` is the caller's, and leaves alone what is not drawn."""
+    names = tuple(dict.fromkeys(name for name in (*_DRAWN, *more) if name != "energy"))
     if hasattr(interval, "keys"):
-        interval = {n: s for n, s in interval.items() if n not in ("power", "energy")}  # type: ignore[union-attr]
+        interval = {n: s for n, s in interval.items() if n != "energy"}  # type: ignore[union-attr]
     chosen = choose_intervals(with_quick_intervals(names, interval), names)
-    return chosen | {name: min(chosen.get(name, most), most) for name, most in _WATCHED.items()}
+    return chosen | {name: min(chosen.get(name, most), most) for name, most in _UNDRAWN.items()}
 
 
 class Gpus:
@@ -67,14 +48,13 @@ class Gpus:
     def __init__(self, selection: Selection, more: tuple[str, ...], interval: Interval) -> None:
         self.selection = selection
         intervals = sampling_intervals(more, interval)
-        summed = dict.fromkeys(n for n in (*_SUMMED, "power", *more) if n != "energy")
-        self._series = [*map(_Series, summed), *_CONDITIONS]
+        self._drawn = {*_DRAWN, *more} - {"energy"}
         self.sampler = BudgetedSampler(
             intervals,
             intervals,
             devices=selection,
             capacity=1,
-            exact=named(more, interval),
+            exact=named(more, interval) - {"energy"},
             background=["energy", "other_processes"],
         )
         self.events: Events | None = None
@@ -83,10 +63,8 @@ class Gpus:
         """If it fails, `close` is still to be called."""
         selection = self.selection
         self.events = Events(selection, timeout=_core.PATIENCE)
+        self.sampler._native.start_polling_power()
         self.sampler.start()
-        # A window starts the meters, which the sampler then keeps going.
-        columns = range(len(selection.devices))
-        Window.open(self.sampler, columns, ("memory_used",), False).close(time.perf_counter())
         self._rows = [
             {**identity, "name": known_name(gpu), "label": label}
             for gpu, label, identity in zip(
@@ -107,27 +85,24 @@ class Gpus:
 
     def describe(self) -> dict[str, Any]:
         """For the file's header. `needs` is the shortest span that a series can resolve."""
-        intervals = self.sampler._intervals_now()
         series = []
-        for each in self._series:
-            entry: dict[str, Any] = {"name": each.name}
-            if not each.metric:
-                row = CATALOG[each.name]
-                needs = max(row.period, intervals.get(each.name, _METER_NEEDS))
-                entry |= {"kind": row.kind, "unit": row.unit, "needs": needs}
-            series.append(entry)
+        for name, interval in self.sampler._intervals_now().items():
+            row = CATALOG[name]
+            drawn = {"kind": row.kind, "unit": row.unit, "needs": seconds_needed(name, interval)}
+            series.append({"name": name, **(drawn if name in self._drawn else {})})
         return {"devices": self._rows, "series": series}
 
-    def sources(self) -> list[tuple[int, int]]:
-        """By series: its metric's position in the sampler, and its mask."""
-        position = {"power": _METER} | {name: i for i, name in enumerate(self.sampler.metrics)}
-        return [(position[each.metric or each.name], each.mask) for each in self._series]
+    def labels(self) -> list[tuple[str, list[tuple[int, str, str]]]]:
+        """By device and metric, as JSON: its track, and its marks."""
 
-    def labels(self) -> list[list[str]]:
-        """By device and series, as JSON: its track, and its two marks."""
+        def of(row: dict[str, Any], text: str) -> str:
+            return json.dumps(f"{row['tag']} {text}")
+
         return [
-            [json.dumps(f"{row['tag']} {text}") if text else "" for text in (track, on, off)]
+            (
+                of(row, name) if name in self._drawn else "",
+                [(bits, of(row, on), of(row, off)) for bits, on, off in _MARKS.get(name, ())],
+            )
             for row in self._rows
-            for name, metric, _, on, off in self._series
-            for track in ["" if metric else name]
+            for name in self.sampler.metrics
         ]

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .shapes import flaw_of
 
-VERSION = 1
+VERSION = 2
 
 Json = dict[str, Any]
 
@@ -54,38 +55,52 @@ class Record:
 def read_text(text: str) -> Record:
     """Raises Damaged if a line that it needs is wrong. It passes over those that are no event."""
     latest: dict[str, re.Match[str]] = {}
-    stacks: dict[int, list[Json]] = {}
     faults: list[re.Match[str]] = []
     conditions: list[re.Match[str]] = []
-    others: dict[str, Json] = {}
+    events: list[Json] = []
+    names: set[str] = set()
     for line in _OUTLINE.finditer(text):
         if line[1].startswith('{"ph":"i"'):
             (conditions if '"args":{"cell":' in line[1] else faults).append(line)
         elif key := _TOTALS_OF.search(line[1], 0, 100):
             latest[key[1]] = line
-        elif (event := _checked(line))["ph"] == "M":
-            if others.setdefault(event["name"], event) is not event:
+        else:
+            events.append(event := _checked(line))
+            if event["ph"] == "M" and event["name"] in names:
                 raise _damaged(line, "it stands there twice, as if two files were joined")
-        elif event["ph"] == "B":
-            stacks.setdefault(event["tid"], []).append(event)
-        elif stacks.get(event["tid"]):
-            stacks[event["tid"]].pop()
-
+            names.add(event["name"] if event["ph"] == "M" else "")
     if len(faults) > _MOST_MARKS:  # As the core does: the first of a storm may be its cause.
         del faults[_MOST_MARKS // 2 : -_MOST_MARKS // 2]
-    marks = [*map(_checked, faults + conditions[-_MOST_MARKS:])]
-    last_state, end = latest.pop('state"', None), others.get("gpuprobe_end")
-    state, totals = last_state and _checked(last_state), [*map(_checked, latest.values())]
+    lines = *latest.values(), *faults, *conditions[-_MOST_MARKS:]
+    return _record_of([*events, *map(_checked, lines)])
+
+
+def read_array(text: str) -> Record:
+    """Of a timeline in memory, which has no line to pass over."""
+    return _record_of(json.loads(text.rstrip(",]\n") + "]"))
+
+
+def _record_of(events: list[Json]) -> Record:
+    stacks: dict[int, list[Json]] = {}
+    named: dict[str, list[Json]] = defaultdict(list)
+    for event in events:
+        if event["ph"] == "B":
+            stacks.setdefault(event["tid"], []).append(event)
+        elif event["ph"] != "E":
+            named[event["name"] if event["ph"] == "M" else "marks"].append(event)
+        elif stacks.get(event["tid"]):
+            stacks[event["tid"]].pop()
+    states, ends = named["gpuprobe_state"], named["gpuprobe_end"]
+    totals = (event["args"] for event in named["gpuprobe_totals"])
     open_spans = [event for stack in stacks.values() for event in stack]
-    times = [event["ts"] for event in (state, end, *totals, *marks, *open_spans) if event]
     record = Record(
-        header=others["gpuprobe_timeline"]["args"],
-        totals=sorted((event["args"] for event in totals), key=lambda each: each["id"] or 1e9),
-        state={"seconds": state["ts"] / 1e6, **state["args"]} if state else {},
+        header=named["gpuprobe_timeline"][0]["args"],
+        totals=sorted(totals, key=lambda each: each["id"] or 1e9),
+        state={"seconds": states[-1]["ts"] / 1e6, **states[-1]["args"]} if states else {},
         open_spans=sorted(open_spans, key=lambda event: event["ts"]),
-        marks=sorted(marks, key=lambda event: event["ts"]),
-        seconds=max(times, default=0) / 1e6,
-        ending=end["args"]["ending"] if end else None,
+        marks=sorted(named["marks"], key=lambda event: event["ts"]),
+        seconds=max(event["ts"] for event in events) / 1e6,
+        ending=ends[0]["args"]["ending"] if ends else None,
     )
     record.header["started"] = on_latest_clock(record.header["started"], record.state)
     _complete_late_totals(record)
@@ -100,10 +115,8 @@ def on_latest_clock(started: float, state: Json) -> float:
 
 def _complete_late_totals(record: Record) -> None:
     """A name whose turn to be written had not come has its newer times as `latest`."""
-    cells = len(record.header["devices"]) * len(record.header["series"])
     late = {row[0]: row[1:] for row in record.state.get("late", ())}
     for totals in record.totals:
-        totals["sums"] = totals["sums"] or [[None, 0, 0]] * cells
         if row := late.get(totals["id"]):
             values = (*map(int, row[:2]), *(micros / 1e6 for micros in row[2:]))
             if row[0] >= totals["count"]:  # The file may end between newer totals and their state.

@@ -33,7 +33,7 @@ _ARGUMENTS = {
         "open": int,
         "ends": [_TIME],
         **dict.fromkeys(("seconds", "squares", "longest", "open_seconds", "covered"), _NUMBER),
-        "sums": [[(_NUMBER, _NONE)]],
+        "sums": [list],
     },
     "gpuprobe_state": {"undrawn": int, "dropped_events": int, "last": [[(_NUMBER, _NONE)]]},
     "gpuprobe_end": {"ending": str},

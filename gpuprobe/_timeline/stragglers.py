@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from math import sqrt
+from functools import cached_property
+from math import isnan, nan, sqrt
 from statistics import median, median_low
 from typing import Any
 
-from .figures import is_partial, mean_of
+from .._health.rules import IDLE
+from .._usage.conditions import THROTTLING
+from .._usage.sums import Sums
+from .figures import span_totals
 from .printing import span_label
 from .reading import Json, Record
 
@@ -61,9 +65,20 @@ class _Pace:
         first = totals["count"] - len(totals["ends"])
         self.ends = {i: header["started"] + end for i, end in enumerate(totals["ends"], first)}
 
-    def gpu(self, series: str) -> float | None:
+    @cached_property
+    def sums(self) -> Sums | None:
+        """Of the rank's own GPU."""
         column = self.header["own_device"]
-        return None if column is None else mean_of(self.header, self.totals, column, series)
+        devices = span_totals(self.header, self.totals).totals.devices
+        return None if column is None else devices[column]
+
+    def gpu(self, what: str | int) -> float:
+        """A metric's mean, or the share of the time with any of those clocks event reasons."""
+        if not self.sums:
+            return nan
+        if isinstance(what, str):
+            return self.sums.mean(what)
+        return self.sums.tallies["clock_reasons"].share_with(what)
 
 
 def find_stragglers(records: Sequence[Record]) -> list[Straggler]:
@@ -101,7 +116,7 @@ def _among(paces: list[_Pace]) -> Iterator[Straggler]:
                     seconds=pace.mean,
                     peer_seconds=usual.mean,
                     cause="gpu" if evidence else "unknown",
-                    evidence=evidence or _acquittal(pace),
+                    evidence=evidence or _why_not_gpu(pace),
                 )
 
 
@@ -124,27 +139,27 @@ def _has_waited(pace: _Pace, quick: list[_Pace], lost: float) -> bool:
 
 
 def _blame_gpu(pace: _Pace, peers: list[_Pace]) -> str:
-    def compare(series: str) -> tuple[float, float]:
-        own, others = pace.gpu(series), [v for each in peers if (v := each.gpu(series)) is not None]
-        return (own, median_low(others)) if own is not None and others else (0, 0)
+    def compare(what: str | int) -> tuple[float, float]:
+        own, others = pace.gpu(what), [v for each in peers if (v := each.gpu(what)) == v]
+        return (own, median_low(others)) if own == own and others else (0, 0)
 
     findings = []
     clock, usual = compare("sm_clock")
     # A GPU that waits for a slow host lowers its clock too.
-    idle, usually_idle = compare("idle")
-    is_waiting = idle > usually_idle + _MORE_OFTEN and (pace.gpu("gpu_util") or 0) < 50
+    idle, usually_idle = compare(IDLE)
+    is_waiting = idle > usually_idle + _MORE_OFTEN and not pace.gpu("gpu_util") >= 50
     if clock < _LOW_CLOCK * usual and not is_waiting:
         findings.append(f"ran at {clock:.0f} MHz, and theirs at {usual:.0f} MHz")
-    for series, cause in (("slowed", "heat or the hardware"), ("power_capped", "the power limit")):
-        share, usual = compare(series)
+    for cause, reasons in THROTTLING.items():
+        share, usual = compare(reasons)
         if share > usual + _MORE_OFTEN:
             findings.append(f"was throttled by {cause} for {share:.0%} of that time")
     return f"Its GPU {'; it '.join(findings)}." if findings else ""
 
 
-def _acquittal(pace: _Pace) -> str:
-    if pace.gpu("sm_clock") is None:
+def _why_not_gpu(pace: _Pace) -> str:
+    if not pace.sums or isnan(pace.gpu("sm_clock")):
         return "Its GPU's clock is not known."
-    if is_partial(pace.header, pace.totals, pace.header["own_device"], "sm_clock"):
+    if pace.sums.is_partial("sm_clock"):
         return "Its GPU failed or hung for part of that time."
     return "Its GPU's clock and throttling do not explain it."

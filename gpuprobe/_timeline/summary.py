@@ -7,86 +7,72 @@ from collections.abc import Iterator, Mapping
 from math import nan
 from typing import Any
 
-from .._catalog import CATALOG
-from .._devices.selection import PerDevice, Selection
-from .._measuring.exporting import SCALAR_KEYS
+from .._devices.selection import Selection
 from .._optional import require
+from .._pickling import Versioned
 from .._secrets import without_url_secrets
-from .figures import FIGURES, events_of, span_figures
+from .._usage.figures import flat_figures, scalars_of
+from .._usage.sums import Totals
+from .._usage.usage import Usage
+from .figures import SpanTotals, events_of, span_totals
 from .printing import span_table
 from .reading import Json, Record
 
 _TIMES = ("count", "seconds", "mean_seconds")
 
 
-class SpanSummary:
-    """What the spans of one name add up to. A result by device is NaN where the driver gave none.
+class SpanSummary(Usage):
+    """What the spans of one name add up to, with the figures that a measurement has.
 
     `count` of them have ended, and `open` have not. `seconds` is the sum of all their lengths. The
     GPUs' figures are of the time in which at least one was open, so none of it counts twice.
-    `too_short` names the metrics that are slower than the spans' `mean_seconds`, and `partial`, by
-    device, those that it failed to give for a tenth of the time.
+    `too_short` goes by their `mean_seconds`.
     """
 
-    def __init__(self, name: str, figures: Json, selection: Selection) -> None:
-        self._figures, self._selection = figures, selection
-        self.name = name
-        self.count: int = figures["count"]
-        self.open: int = figures["open"]
-        self.seconds: float = figures["seconds"]
-        self.mean_seconds: float = figures["mean_seconds"]
-        self.too_short: tuple[str, ...] = tuple(figures["too_short"])
-        self.partial = PerDevice(selection, (tuple(gpu["partial"]) for gpu in figures["devices"]))
-        self.peak_memory, self.energy, self.mean_power, self.mean_utilization = (
-            self._each([gpu[figure] for gpu in figures["devices"]]) for figure in FIGURES
-        )
+    _UNMEASURED = "Name it in the Timeline's `metrics`."
 
-    def mean(self, metric: str) -> PerDevice[float]:
-        """A gauge's mean over time, a counter's rise per second, or flags' share of time set.
+    def __init__(self, name: str, span: SpanTotals, selection: Selection) -> None:
+        self.name, self._span, self._selection = name, span, selection
 
-        Args:
-            metric: One of the timeline's `metrics`.
-        """
-        return self._further(metric, "mean")
+    @property
+    def count(self) -> int:
+        return self._span.ended
 
-    def peak(self, metric: str) -> PerDevice[float]:
-        """The highest value of a gauge that was read; for flags, every bit seen.
+    @property
+    def open(self) -> int:
+        return self._span.open
 
-        Args:
-            metric: One of the timeline's `metrics`.
-        """
-        return self._further(metric, "peak")
+    @property
+    def mean_seconds(self) -> float:
+        return self._span.mean_seconds
 
-    def change(self, metric: str) -> PerDevice[float]:
-        """How much a counter rose.
+    def to_dict(self) -> dict[str, Any]:
+        """Every result as strict JSON, with None where there is none."""
+        return self._span.to_dict()
 
-        Args:
-            metric: One of the timeline's `metrics`.
-        """
-        return self._further(metric, "change")
+    def scalars(self) -> dict[str, float]:
+        """Flat floats for a logger, such as "gpu3/energy". None is too short or partial."""
+        span = self.to_dict()
+        scalars = {key: float(span[key]) for key in _TIMES}
+        for gpu in span["devices"]:
+            own = scalars_of(gpu, left_out=(*span["too_short"], *gpu["partial"]))
+            scalars |= {f"{gpu['tag']}/{key}": value for key, value in own.items()}
+        return scalars
 
     def __repr__(self) -> str:
-        return "\n".join(span_table({self.name: self._figures}))
+        return "\n".join(span_table({self.name: self.to_dict()}))
 
-    def _further(self, metric: str, how: str) -> PerDevice[float]:
-        try:
-            return self._each([gpu["metrics"][metric][how] for gpu in self._figures["devices"]])
-        except KeyError:
-            if metric in self._figures["devices"][0]["metrics"]:
-                fix = "Only a counter has a change, and it has no peak."
-            else:
-                fix = "Name it in the Timeline's `metrics`."
-            raise ValueError(f"There is no {how} of {metric!r:.80}. {fix}") from None
-
-    def _each(self, values: list[float | None]) -> PerDevice[float]:
-        return PerDevice(self._selection, (nan if v is None else float(v) for v in values))
+    @property
+    def _totals(self) -> Totals:  # type: ignore[override]
+        return self._span.totals
 
 
-class TimelineSummary(Mapping[str, SpanSummary]):
+class TimelineSummary(Mapping[str, SpanSummary], Versioned):
     """By the spans' names. `events` has the Xids and the GPUs' failures, as dicts."""
 
     def __init__(self, record: Record, selection: Selection) -> None:
-        self._spans, self._selection = span_figures(record), selection
+        self._spans = {each["name"]: span_totals(record.header, each) for each in record.totals}
+        self._selection = selection
         self.seconds = record.seconds
         self.events = events_of(record)
 
@@ -104,32 +90,27 @@ class TimelineSummary(Mapping[str, SpanSummary]):
 
     def to_dict(self) -> dict[str, Any]:
         """Every result as strict JSON, with None where there is none."""
-        return copy.deepcopy({"seconds": self.seconds, "spans": self._spans, "events": self.events})
+        return {
+            "seconds": self.seconds,
+            "spans": self._plain(),
+            "events": copy.deepcopy(self.events),
+        }
 
     def scalars(self) -> dict[str, float]:
         """Flat floats for a logger, such as "step/gpu3/energy". None is too short or partial."""
-        scalars: dict[str, float] = {}
-        for name, span in self._spans.items():
-            scalars |= {f"{name}/{key}": float(span[key]) for key in _TIMES}
-            for gpu in span["devices"]:
-                scalars |= {
-                    f"{name}/{gpu['tag']}/{key}": float(value)
-                    for key, metric, value in _flat(gpu)
-                    if value is not None and metric not in (*span["too_short"], *gpu["partial"])
-                }
-        return scalars
+        return {f"{n}/{key}": v for n, span in self.items() for key, v in span.scalars().items()}
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each name and device, or with no GPU for each name."""
         rows: list[Json] = []
-        for name, span in self._spans.items():
+        for name, span in self._plain().items():
             own = {"span": name, **{key: span[key] for key in (*_TIMES, "open")}}
             own["too_short"] = tuple(span["too_short"])
             rows += [
                 own
                 | {key: gpu[key] for key in ("cuda_ordinal", "nvml_index", "uuid")}
-                | {key: nan if value is None else value for key, _, value in _flat(gpu)}
-                | {"partial": tuple(gpu["partial"])}
+                | {key: nan if value is None else value for key, _, value in flat_figures(gpu)}
+                | {key: tuple(gpu[key]) for key in ("partial", "doubts")}
                 for gpu in span["devices"]
             ] or [own]
         columns = None if rows else ["span", *_TIMES, "open", "too_short"]
@@ -137,13 +118,7 @@ class TimelineSummary(Mapping[str, SpanSummary]):
 
     def __repr__(self) -> str:
         events = dict.fromkeys(f"! {event['text']}" for event in self.events)
-        return "\n".join([*span_table(self._spans), *[*events][:10]])
+        return "\n".join([*span_table(self._plain()), *[*events][:10]])
 
-
-def _flat(gpu: Json) -> Iterator[tuple[str, str, float | None]]:
-    """Each figure's key, its metric and its value."""
-    for figure, metric in FIGURES.items():
-        yield figure, metric, gpu[figure]
-    for metric, values in gpu["metrics"].items():
-        for how, key in SCALAR_KEYS[CATALOG[metric].kind].items():
-            yield key.format(metric), metric, values[how]
+    def _plain(self) -> dict[str, Json]:
+        return {name: span.to_dict() for name, span in self._spans.items()}

@@ -26,7 +26,7 @@ from ..errors import DeviceNotFoundError, DriverNotLoadedError, GpuProbeError
 from . import spans
 from .endings import EXITED, FINISHED, ending_at_exit, ending_now, ending_of
 from .gpus import Gpus, Interval, sampling_intervals
-from .reading import VERSION, Record, read_text
+from .reading import VERSION, Record, read_array
 from .summary import TimelineSummary
 
 _LEAST_DETAIL, _MOST_DETAIL = 64 << 10, 1 << 30
@@ -157,7 +157,6 @@ class Timeline:
         self._native = _core.Timeline(
             sampler=gpus.sampler._native if gpus else None,
             xids=gpus.events._queue if gpus and gpus.events else None,
-            series=gpus.sources() if gpus else [],
             labels=gpus.labels() if gpus else [],
             origin=self._origin,
             pid=os.getpid(),
@@ -201,7 +200,7 @@ class Timeline:
         return self._started().is_file_whole()
 
     def _record(self) -> Record:
-        return read_text(self._started().text(False))
+        return read_array(self._started().text(False))
 
     def _started(self) -> _core.Timeline:
         if not self._native:

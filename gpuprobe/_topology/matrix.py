@@ -14,6 +14,7 @@ from .._devices.device import Device, known_uuid
 from .._devices.lookup import DeviceLike, Devices
 from .._devices.placement import NEAR, Fabric
 from .._devices.selection import PerDevice, Selection, select
+from .._pickling import Versioned
 from .._waiting import Deadline
 from .._waiting.steps import run
 from ..errors import GpuProbeError
@@ -47,7 +48,7 @@ def read_topology(selection: Selection, deadline: Deadline) -> Topology:
     return Topology(selection, run(interconnect.reading(Deadline(max(deadline.left(), _SHORTEST)))))
 
 
-class Topology:
+class Topology(Versioned):
     """What `gpuprobe.topology` returns. A MIG slice is where its parent is, and has no NVLink.
 
     Attributes:
@@ -81,11 +82,6 @@ class Topology:
         self.errors: PerDevice[GpuProbeError | None] = PerDevice(
             selection, (interconnect.errors.get(gpu.parent or gpu) for gpu in gpus)
         )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """An older pickle has only the nearest node."""
-        nearest = (() if node is None else (node,) for node in state["numa_nodes"])
-        vars(self).update({"near_numa_nodes": PerDevice(state["_selection"], nearest), **state})
 
     @property
     def devices(self) -> tuple[Device, ...]:

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
-from .._measuring.exporting import tag_of
-from .._measuring.measure import Measurement
-from .._measuring.printing import table_lines
-from .._quantities import format_value
+from .._usage.figures import FIGURES, tag_of
+from .._usage.measure import Measurement
+from .._usage.table import Line, usage_lines
 from ._gathering import Row, place_of, rows_by_gpu
-
-# By result: its heading, its unit, and how the GPUs' values make the job's.
-_TOTALS: dict[str, tuple[str, str, Callable[[list[float]], float]]] = {
-    "peak_memory": ("Peak memory", "bytes", sum),
-    "memory_change": ("Change", "bytes", sum),
-    "energy": ("Energy", "J", sum),
-    "mean_power": ("Mean power", "W", sum),
-    "mean_utilization": ("Mean util", "percent", fmean),
-}
 
 
 @dataclass(frozen=True)
@@ -40,9 +28,10 @@ class JobMeasurement:
         # A MIG slice is already counted in its parent.
         rows = [row for row in self.rows if (row["host"], row["parent"]) not in uuids]
         totals = {"seconds": max(row["seconds"] for row in rows), "gpus": len(rows)}
-        for name, (_, _, combine) in _TOTALS.items():
-            values = [row[name] for row in rows]
-            totals[name] = None if None in values else combine(values)
+        for name, figure in FIGURES.items():
+            if figure.combine:
+                values = [row[name] for row in rows]
+                totals[name] = None if None in values else figure.combine(values)
         return totals
 
     def to_dict(self) -> dict[str, Any]:
@@ -51,24 +40,25 @@ class JobMeasurement:
 
     def __str__(self) -> str:
         totals = self.totals
-        labels = [f"{row['host']} {tag_of(row)}" for row in self.rows]
-        columns = {"Ranks": [",".join(map(str, row["ranks"])) for row in self.rows] + [""]}
-        for name, (heading, unit, _) in _TOTALS.items():
-            values = [row[name] for row in (*self.rows, totals)]
-            columns[heading] = ["-" if v is None else format_value(v, unit) for v in values]
-        lines = [f"Measured for {totals['seconds']:.3f} s", *table_lines([*labels, "Job"], columns)]
-        if count := sum(row["energy_source"] == "power" for row in self.rows):
-            lines.append(f"The energy of {count} of the GPUs is integrated from power.")
-        if short := dict.fromkeys(name for row in self.rows for name in row.get("too_short", ())):
-            lines.append(f"Too short to trust for: {', '.join(short)}.")
-        for row in self.rows:
-            notes = [*filter(None, [row["error"]]), *(row["warnings"] or row.get("doubts", ()))]
-            if row.get("stale"):
-                notes.append("The driver was not answering, so some of the data is stale.")
-            if row["unchecked"]:
-                notes.append(f"It could not be checked for {', '.join(row['unchecked'])}.")
-            lines += [f"! {place_of(row)}: {note}" for note in notes]
-        return "\n".join(lines)
+        lines = [
+            Line(
+                f"{row['host']} {tag_of(row)}",
+                row,
+                row.get("too_short", ()),
+                place_of(row),
+                {"Ranks": ",".join(map(str, row["ranks"]))},
+                {},
+            )
+            for row in self.rows
+        ]
+        lines.append(Line("Job", totals, (), "", {}, {}))
+        text = [f"Measured for {totals['seconds']:.3f} s", *usage_lines(lines)]
+        text += [
+            f"! {place_of(row)}: The driver was not answering, so some of the data is stale."
+            for row in self.rows
+            if row.get("stale")
+        ]
+        return "\n".join(text)
 
 
 def gather_measurements(m: Measurement, *, group: Any = None) -> JobMeasurement:

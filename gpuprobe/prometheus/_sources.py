@@ -30,7 +30,6 @@ from ._targets import Target
 # reading, so the longer interval also covers more of the time between two scrapes.
 _INTERVAL, _COSTLY_INTERVAL, _PEAK_INTERVAL = 1.0, 5.0, 0.02
 _MOST_XIDS = 100_000  # Between two rounds of upkeep.
-_LATE = 2.0  # A value is stale once the next is this late.
 
 
 class Status(NamedTuple):
@@ -44,7 +43,7 @@ class Status(NamedTuple):
 
 
 def _status_of(reading: LastReading) -> int:
-    return SILENT if reading.overdue > _LATE else reading.status
+    return SILENT if reading.is_late else reading.status
 
 
 class Sources:

@@ -35,8 +35,7 @@ def test_no_sample_stands_for_a_suspension(gpu_sim):
         import gpuprobe
         with gpuprobe.measure(0, 0.01) as m:
             input("ready\\n")
-        power = m._closed.results[0].tallies["power"]
-        print(m.mean_power[0], m.seconds - power.seconds > 1.5)
+        print(m.energy[0] / m.seconds, m.partial[0] == ("memory_used", "gpu_util", "power"))
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code], cwd="/", **pipes) as child:
@@ -46,7 +45,7 @@ def test_no_sample_stands_for_a_suspension(gpu_sim):
         time.sleep(2)
         child.send_signal(signal.SIGCONT)
         mean, is_left_out = child.communicate("\n")[0].split()
-    assert (float(mean), is_left_out) == (pytest.approx(600), "True")
+    assert (float(mean), is_left_out) == (pytest.approx(600, rel=0.01), "True")
 
 
 @pytest.mark.parametrize("function", ["nvmlDeviceGetPowerUsage", "nvmlDeviceGetCount"])

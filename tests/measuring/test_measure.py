@@ -32,9 +32,9 @@ def test_peak_change_energy_and_means(gpu_sim):
         card.memory_used = 3 * GIB
     assert (m.peak_memory[5], m.memory_change[5]) == (7 * GIB, 2 * GIB)
     assert (m.peak_power[5], m.peak_utilization[5], m.energy_source[5]) == (500, 80, "counter")
-    assert 100 < m.mean_power[5] < 500
-    assert m.mean_utilization[5] == pytest.approx((m.mean_power[5] - 100) / 5, abs=5)
-    assert m.energy[5] == pytest.approx(500 * m.seconds, rel=0.5)
+    assert 100 < m.mean("power")[5] < 500
+    assert m.mean_utilization[5] == pytest.approx((m.mean("power")[5] - 100) / 5, abs=5)
+    assert (m.mean_power[5], m.energy[5]) == pytest.approx((500, 500 * m.seconds), rel=0.02)
     assert np.array(m.peak_memory).tolist() == [7 * GIB]
     assert "cuda:5      7.0 GiB  +2.0 GiB" in str(m)
     with pytest.raises(gpuprobe.DeviceNotFoundError, match="cuda:5"):
@@ -181,7 +181,7 @@ def test_peaks_were_really_read_or_are_flagged(gpu_sim):
     with Sampler("power", 0.05) as sampler, measure(sampler=sampler) as m:
         gpu_sim.gpus[0].power = 1
         more_samples(sampler)
-    assert m.peak_power[0] == watts
+    assert m.peak("power")[0] == watts
     assert "memory_used" in m.too_short
     assert str(pickle.loads(pickle.dumps(m))) == str(m)
 

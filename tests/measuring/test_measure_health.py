@@ -10,7 +10,7 @@ from support import wait_until
 
 import gpuprobe
 from gpuprobe import Sampler, measure, sim
-from gpuprobe._measuring.health_window import throttling
+from gpuprobe._usage.conditions import throttling
 
 
 def sampled_again(gpu_sim, function, times=3):
@@ -71,7 +71,7 @@ def test_sampled_reasons_stand_in(gpu_sim):
 )
 def test_the_share_of_ten_seconds(rises, flags, percent, causes):
     names = ("power_throttle_time", "thermal_throttle_time", "power_brake_time")
-    tallies = {n: SimpleNamespace(start=7, end=7 + r) for n, r in zip(names, rises, strict=True)}
+    tallies = {n: SimpleNamespace(change=r) for n, r in zip(names, rises, strict=True)}
     tallies["clock_reasons"] = SimpleNamespace(seconds=sum(flags.values()), seconds_by_flags=flags)
     assert throttling(tallies, 10) == (pytest.approx(percent, nan_ok=True), causes)
 

@@ -16,7 +16,7 @@ METRICS = (
     *("power", "energy", "temperature", "sm_clock", "memory_clock"),
 )
 each_release = pytest.mark.parametrize(
-    "folder", [CASES, CASES / "9db1d55"], ids=["12028f6", "9db1d55"]
+    "folder", [CASES, CASES / "9db1d55", CASES / "b6a21a9"], ids=["12028f6", "9db1d55", "b6a21a9"]
 )
 
 
@@ -63,6 +63,20 @@ def test_pickles_open_whole_and_can_be_stored_again(folder, protocol):
     results = pickle.loads((folder / f"results-{protocol}.pickle").read_bytes())
     assert observe(results) == seen
     assert observe(pickle.loads(pickle.dumps(results))) == seen
+
+
+def test_a_pickle_keeps_its_doubts():
+    m, doubts, warnings = pickle.loads((CASES / "b6a21a9/results-5.pickle").read_bytes())["doubts"]
+    assert ([*map(len, m.doubts)], [*map(len, m.warnings)]) == (doubts, warnings)
+    assert all(doubts)
+
+
+def test_a_later_releases_pickle_says_to_upgrade(gpu_sim, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("gpuprobe._pickling.VERSION", 99)
+        stored = pickle.dumps(gpuprobe.snapshot())
+    with pytest.raises(gpuprobe.GpuProbeError, match=r"version 99.*Upgrade gpuprobe"):
+        pickle.loads(stored)
 
 
 def test_a_pickle_opens_before_gpuprobe_is_imported_and_its_device_reads(gpu_sim):

@@ -164,7 +164,7 @@ def test_a_cut_file_is_read_as_far_as_it_goes(tmp_path, capsys, nothing_runs):
     [
         (lambda text: b"time,power\n1,2\n", "is not a timeline"),
         (lambda text: bytes(range(256)) * 9000, "is not a timeline"),
-        (lambda text: text.replace(b'"version":1', b'"version":2'), "Upgrade gpuprobe"),
+        (lambda text: text.replace(b'"version":1', b'"version":3'), "Upgrade gpuprobe"),
         (lambda text: text.replace(b'"sums"', b'"mums"'), "is damaged"),
     ],
 )

@@ -52,9 +52,10 @@ def test_what_cannot_be_resolved_is_flagged_and_not_logged(gpu_sim):
         with span("short"):
             time.sleep(0.1)
     summary = timeline.summary()
-    assert summary["blink"].too_short == ("memory_used", "energy", "power", "gpu_util")
-    assert summary["short"].too_short == ("energy", "power", "gpu_util")
-    assert [key for key in summary.scalars() if "gpu0" in key] == ["short/gpu0/peak_memory"]
+    assert summary["blink"].too_short == ("memory_used", "gpu_util", "power", "energy")
+    assert summary["short"].too_short == ("gpu_util", "power", "energy")
+    logged = [key for key in summary.scalars() if "gpu0" in key]
+    assert logged == ["short/gpu0/peak_memory", "short/gpu0/memory_change"]
     assert "~ The spans are too short" in str(summary)
 
 
@@ -122,7 +123,7 @@ def test_the_trace_has_tracks_and_marks(gpu_sim, tmp_path):
         "gpu0 no longer throttled by heat or the hardware",
     }
     last = {each["name"]: each["args"]["value"] for each in events_of(timeline, tmp_path, "C")}
-    names = ["memory_used", "gpu_util", "sm_clock", "power", "temperature"]
+    names = ["memory_used", "gpu_util", "sm_clock", "power", "power_instant", "temperature"]
     assert last.keys() == {f"gpu0 {name}" for name in names}
     assert last["gpu0 memory_used"] == 7 * GIB
     assert texts(timeline) == ["Xid 79 on gpu0. Reboot the node."]

@@ -10,13 +10,13 @@ from contextlib import closing, nullcontext
 
 from ..._core import span
 from ..._devices.device import known_name
-from ..._measuring.measure import measure
 from ..._quantities import plain
 from ..._recording.columns import METRICS
 from ..._recording.writing import Recording
 from ..._sampling.sampler import BudgetedSampler
 from ..._threads import start_thread
 from ..._timeline.timeline import Timeline
+from ..._usage.measure import measure
 from .._child import check_program, run_command
 from .._options import (
     Commands,

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from .. import _core
@@ -14,13 +15,13 @@ from .._catalog import CATALOG, choose_intervals, choose_metrics
 from .._decorating import around_each_call, refuse_generator
 from .._devices.lookup import Devices, reusable, started_torch_device
 from .._devices.selection import Selection, select
+from .._pickling import State
 from .._sampling.sampler import Sampler, named
-from .._sampling.window import Window, open_shared
 from ..errors import GpuProbeError
-from .exporting import as_dict, as_scalars
 from .health_window import HealthWindow
-from .printing import describe
-from .summary import METRICS, Closed, Summary
+from .measurement import WindowUsage, results_of
+from .sums import METRICS
+from .window import Window, open_shared
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,11 +29,14 @@ R = TypeVar("R")
 _LONGEST_CLOSE = 0.85  # Seconds after the block, whatever the driver does.
 
 
-class Measurement(Summary):
+class Measurement(WindowUsage):
     """A context manager and a decorator. Get one from `measure`; its results come at the end."""
 
+    # A pickle has only the results.
+    _options: tuple[Devices, Any, Sampler | None, bool] = None, None, None, False
     _metrics: tuple[str, ...] = ()
     _health = False
+    _open: tuple[Window, HealthWindow | None, Selection] | None = None
 
     def __init__(
         self,
@@ -45,7 +49,6 @@ class Measurement(Summary):
     ) -> None:
         self._options = devices, interval, sampler, synchronize
         self._metrics, self._health = metrics, health
-        self._open: tuple[Window, HealthWindow | None, Selection] | None = None
 
     def __enter__(self) -> Measurement:
         devices, _, given, synchronize = self._options
@@ -77,11 +80,10 @@ class Measurement(Summary):
             try:
                 seconds = window.close(until)
             finally:
-                conditions = watch.close(until) if watch else None
+                health = watch.close(until) if watch else None
             intervals = window.sampler._intervals_now()
-            self._closed = Closed(
-                window.results, selection, intervals, self._metrics, seconds, conditions
-            )
+            results = partial(results_of, window.results, seconds, intervals, self._metrics, health)
+            self._ended = selection, results
 
     def _let_go(self, error: BaseException) -> None:
         """A window that nothing refers to ends by itself."""
@@ -89,19 +91,6 @@ class Measurement(Summary):
 
     if not TYPE_CHECKING:
         __exit__ = _core.undone_on_error(__exit__, _let_go)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Every result as strict JSON, with None where there is none."""
-        return as_dict(self)
-
-    def scalars(self) -> dict[str, float]:
-        """Flat floats for a logger, such as "gpu3/peak_memory", numbered as nvidia-smi does."""
-        return as_scalars(self)
-
-    def __str__(self) -> str:
-        return describe(self) if self._closed else "A measurement that has not ended"
-
-    __repr__ = __str__
 
     def _on_sampler(self, sampler: Sampler, selection: Selection) -> Callable[[], Window]:
         columns: Sequence[int] = range(len(sampler.devices))
@@ -124,9 +113,8 @@ class Measurement(Summary):
         names += [name for name in self._metrics if not CATALOG[name].is_slow]
         return ("memory_used", *[name for name in names if name != "energy"])
 
-    def __getstate__(self) -> dict[str, object]:
-        """Only the results travel."""
-        return {"_closed": self._closed, "_open": None, "_options": (None, None, None, False)}
+    def _to_store(self) -> State:
+        return {"_ended": self._ended and (self._selection, self._results)}
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         """Measure each call, keep the last as the function's `.measurement`, and log it.
@@ -143,7 +131,7 @@ class Measurement(Summary):
                 with measurement:
                     yield
             finally:
-                wrapper.measurement, self._closed = measurement, measurement._closed
+                wrapper.measurement, self._ended = measurement, measurement._ended
                 logging.getLogger("gpuprobe").info(
                     "%s: %s", getattr(function, "__name__", function), measurement
                 )

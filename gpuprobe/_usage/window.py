@@ -4,15 +4,33 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from .. import _core
 from .._catalog import CATALOG, plan_for
 from .._devices.selection import Selection
+from .._sampling.sampler import RUNS_ONCE, BudgetedSampler, Sampler
 from ..errors import GpuProbeError
-from .sampler import RUNS_ONCE, BudgetedSampler, Sampler
+from .energy import Metered
+from .tally import Tally
 
 _MOST_SHARED = 8
 _MOST_OPEN = 2000  # Every sample goes to each of them.
+
+
+class Trouble(NamedTuple):
+    """A device's first fault, if `status` is not 0."""
+
+    status: int
+    since: float  # Seconds into the window.
+    was_silent: bool
+
+
+class DeviceResults(NamedTuple):
+    metered: Metered
+    tallies: dict[str, Tally]
+    trouble: Trouble
 
 
 class Window:
@@ -23,7 +41,7 @@ class Window:
 
     def __init__(self, sampler: Sampler, native: _core.Window) -> None:
         self.sampler, self._native = sampler, native
-        self.results = native.results
+        self.results = partial(_results, native)  # It does not keep the sampler running.
 
     @classmethod
     def open(
@@ -38,6 +56,15 @@ class Window:
         return self._native.close(until - time.perf_counter())
 
 
+def _results(native: _core.Window) -> list[DeviceResults]:
+    return [
+        DeviceResults(
+            Metered(*energy), {n: Tally(*t) for n, t in tallies.items()}, Trouble(*trouble)
+        )
+        for energy, tallies, trouble in native.results()
+    ]
+
+
 def _open(
     sampler: Sampler, columns: Sequence[int], ends: _core.Plan, counts: bool | None
 ) -> _core.Window | None:
@@ -47,7 +74,7 @@ def _open(
             f"{_MOST_OPEN} windows are open on one sampler, which is the limit. Close some, or "
             "take the figures from a Sampler's history."
         )
-    return sampler._native.open_window(columns, ends, counts)
+    return _core.open_window(sampler._native, columns, ends, counts)
 
 
 # The samplers that linger for the next window. One that drops out stops with its last window.
