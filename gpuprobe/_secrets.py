@@ -15,11 +15,21 @@ _NAME = (
     r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|cookie|signature|authorization"
     r"|(?<![a-z])(?:auth|pat)|_pass|_pwd|(?:api|access|private|license|account|[_-])key)"
 )
-_VALUE = r"""(?:"[^"]*"|'[^']*'|\S+)"""
+_WORD_END = r"(?![\w/]|\.\w)"  # Not a folder's or a file's name.
+# Whatever follows the first of these is hidden, since nothing tells where a credential ends.
+_CUES = (
+    r"(?i)(?:passw(?:or)?d|pwd|passphrase|secret|credential|cookie|authorization|bearer|session_?id"
+    rf"|(?:api|access|private|license)[ _-]?key)\w*{_WORD_END}"
+    rf"""|(?<![\w-])(?:--?[\w-]*{_NAME}|--user|-[up]|login)(?=["',]* )"""
+    r"""|(?<![a-z])(?:pass|sig)(?=["']? ?[=:])|hooks\.slack\.com|/webhooks(?=/)""",
+    # Models have tokens and keys too, so the plain words after these stay.
+    rf"(?i)(?:{_NAME}|key)(?![(-]){_WORD_END}(?-i:[.,]? [A-Z]?[a-z]{{1,14}}(?=[.,:]?(?: |$)))*",
+)
 _OF_URLS = (
     r"(://)\S+(?=@)",  # To the last @, since a password can hold one.
     r"""(?<![\w./-])([\w.%-]+:)[^\s/'"]+(?=@[\w.-]+)""",  # The same with no scheme.
-    r"""(/[^\s?#'"/]*[?#])[^\s'"=]*=[^\s'"]*""",  # A query, such as that of a signed link.
+    r"""(://[^\s?#'"]*\?)[^\s'"]+""",  # A query, such as that of a signed link.
+    r"""(/[^\s?#'"/]*[?#])[^\s'"=]*=[^\s'"]*""",  # The same with no scheme, or a fragment.
 )
 # As subprocess's errors quote one: its first word, and the rest.
 _COMMAND = (
@@ -27,9 +37,9 @@ _COMMAND = (
     r".*?(?=' (?:returned|timed|died) |$)"
 )
 _OF_MESSAGES = (
-    r"(?i)(\b(?:bearer|basic) )[\w.~+/=-]{8,}",
-    rf"""(?i)({_NAME}["']? ?[=:] ?b?){_VALUE}""",
-    rf"""(?i)(?<!\w)(--?[\w-]*{_NAME}["',]* ){_VALUE}""",
+    r"(?i)(\bbasic )[\w.~+/=-]{8,}",
+    r"""(?<![\w./-])(\w+/)[^\s/'"]+(?=@)""",  # Oracle's user/password@host.
+    r"(?<![\w/+.-])()(?=(?:[a-z\d/+]*[A-Z]){8})[a-zA-Z\d/+]{40}(?![\w/+])",  # AWS's secret key.
     r"\b(hf_|sk-|gh[oprsu]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ)[\w.-]{12,}",
     r"(?<![^\W_])()(?=(?:[a-zA-Z]*\d){3})(?=\d*[a-zA-Z])[a-zA-Z\d]{24,}",  # It looks random.
 )
@@ -37,17 +47,20 @@ _OF_MESSAGES = (
 
 def without_url_secrets(text: str) -> str:
     """For text that the user has chosen to record."""
-    return _hide(_OF_URLS, text) if "@" in text or "=" in text else text
+    return _hide(_OF_URLS, text) if "@" in text or "=" in text or "?" in text else text
 
 
 def without_secrets(text: str) -> str:
-    """For text that may quote anything, such as an exception's. A long one is cut."""
+    """For text that may quote anything, such as an exception's. It is cut to one line."""
     for value in sorted(_own_secrets(), key=len, reverse=True):
         text = text.replace(value, HIDDEN)
+    text = " ".join(text.split())
     if len(text) > _LONGEST:  # With its last word, which the patterns could not tell in part.
         text = text[:_LONGEST].rpartition(" ")[0]
     text = re.sub(_COMMAND, rf"Command '\1\2 {HIDDEN}", text)
-    return _hide(_OF_MESSAGES, without_url_secrets(text))
+    text = _hide(_OF_MESSAGES, without_url_secrets(text))
+    end = min((cue.end() for each in _CUES if (cue := re.search(each, text))), default=len(text))
+    return f"{text[:end]} {HIDDEN}" if text[end:].strip("'\".)]") else text
 
 
 def is_secret(name: str) -> bool:
