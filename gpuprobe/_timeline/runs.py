@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .files import Member
 from .reading import Json, Record
@@ -12,61 +12,102 @@ from .reading import Json, Record
 _LATEST_JOINER = 60  # Seconds after its peers' end at which a rank is still one of them.
 
 
+@dataclass(eq=False)
+class _Stay:
+    """A timeline, with the times by which it is placed."""
+
+    member: Member
+    start: float
+    end: float
+
+    @property
+    def process(self) -> Hashable:
+        return self.member.header["host"], self.member.header["pid"], self.member.rank
+
+
 def split_into_runs(members: Iterable[Member]) -> list[list[Member]]:
     """Oldest first. Each is in the order of its ranks."""
-    runs: list[list[Member]] = []
-    for together in _overlapping(sorted(members, key=_earliest)):
-        if runs and _is_rest_of_launch(together, runs[-1]):
-            runs[-1] += together
-        else:
-            runs.append(together)
-    return [sorted(run, key=lambda each: (each.rank is not None, each.rank)) for run in runs]
+    stays = sorted(map(_stay_of, members), key=lambda each: each.start)
+    _align_rounds(stays)
+    return [
+        sorted((stay.member for stay in run), key=lambda each: (each.rank is not None, each.rank))
+        for run in _split(stays)
+    ]
 
 
-# Where the wall clock was set, a timeline's neighbours may have either of its two readings.
-def _earliest(member: Member) -> float:
-    return min(member.started, float(member.header["started"]))
+def _stay_of(member: Member) -> _Stay:
+    # Where the wall clock was set, a timeline's neighbours may have either of its two readings.
+    step = float(member.header["started"]) - member.started
+    return _Stay(member, member.started + min(0.0, step), member.ended + max(0.0, step))
 
 
-def _latest(member: Member) -> float:
-    return member.ended + max(0.0, float(member.header["started"]) - member.started)
+def _align_rounds(stays: list[_Stay]) -> None:
+    """Gives each rank's nth timeline the times of the first rank's nth, however far it lags.
+
+    Only among ranks with equally many: one with more may have made some alone, as to evaluate.
+    """
+    rounds: dict[Hashable, list[_Stay]] = defaultdict(list)
+    for stay in stays:
+        rounds[stay.process].append(stay)
+    alike: dict[Hashable, list[_Stay]] = defaultdict(list)
+    for own in rounds.values():
+        if len(own) > 1 and own[0].member.rank is not None:
+            kind = (own[0].member.header[key] for key in ("job", "world_size", "program"))
+            alike[len(own), tuple(kind)].append(replace(own[0], end=max(each.end for each in own)))
+    for launch in (launch for lives in alike.values() for launch in _split(lives)):
+        if len({each.member.rank for each in launch}) == len(launch):
+            for first, *peers in zip(*(rounds[each.process] for each in launch), strict=True):
+                for peer in peers:
+                    peer.start, peer.end = first.start, first.end
 
 
-def _process(member: Member) -> Hashable:
-    return member.header["host"], member.header["pid"], member.rank
+def _split(stays: list[_Stay]) -> list[list[_Stay]]:
+    """The shortest gaps close first, so that a rank between two launches joins the nearer."""
+    parts = _overlapping(sorted(stays, key=lambda each: each.start))
+    gaps = {n: _gap(parts[n - 1], parts[n]) for n in range(1, len(parts))}
+    runs = dict(enumerate(parts))  # By the place of the first part.
+    for place in sorted(gaps, key=gaps.__getitem__):
+        before = next(runs[n] for n in reversed(range(place)) if n in runs)
+        if _is_rest_of_launch(runs[place], before):
+            before += runs.pop(place)
+    return [*runs.values()]
 
 
-def _overlapping(members: list[Member]) -> list[list[Member]]:
+def _gap(earlier: list[_Stay], later: list[_Stay]) -> float:
+    return later[0].start - max(each.end for each in earlier)
+
+
+def _overlapping(stays: list[_Stay]) -> list[list[_Stay]]:
     """But ranks that each go on to another timeline, as in a search, begin another run."""
-    last_start = {_process(each): _earliest(each) for each in members}
-    runs: list[list[Member]] = []
+    last_start = {each.process: each.start for each in stays}
+    runs: list[list[_Stay]] = []
     present: set[Hashable] = set()
 
-    def holds(earlier: Member, member: Member) -> bool:
+    def holds(earlier: _Stay, stay: _Stay) -> bool:
         is_next_round = (
-            _process(member) in present
-            and _process(earlier) != _process(member)
-            and last_start[_process(earlier)] >= _latest(earlier)
+            stay.process in present
+            and earlier.process != stay.process
+            and last_start[earlier.process] >= earlier.end
         )
-        return _latest(earlier) > _earliest(member) and not is_next_round
+        return earlier.end > stay.start and not is_next_round
 
-    for member in members:
-        if not (runs and any(holds(each, member) for each in reversed(runs[-1]))):
+    for stay in stays:
+        if not (runs and any(holds(each, stay) for each in reversed(runs[-1]))):
             runs.append([])
             present.clear()
-        runs[-1].append(member)
-        present.add(_process(member))
+        runs[-1].append(stay)
+        present.add(stay.process)
     return runs
 
 
-def _is_rest_of_launch(later: list[Member], run: list[Member]) -> bool:
+def _is_rest_of_launch(later: list[_Stay], run: list[_Stay]) -> bool:
     """Short timelines of one launch's ranks need not overlap."""
-    new, old = ([each for each in part if each.rank is not None] for part in (later, run))
+    new, old = ([s.member for s in part if s.member.rank is not None] for part in (later, run))
     return (
         bool(new and old)
         and {each.rank for each in new}.isdisjoint(each.rank for each in old)
         and all(new[0].header[key] == old[0].header[key] for key in ("job", "world_size"))
-        and _earliest(later[0]) < max(map(_latest, run)) + _LATEST_JOINER
+        and _gap(run, later) < _LATEST_JOINER
     )
 
 

@@ -52,6 +52,39 @@ def test_reruns_of_trainers_beside_rollout_workers(seed):
     assert [*map(groups_of, split_into_runs(members))] == truth
 
 
+# Each run's timelines, as (pid, rank, start, end).
+RUNS = {
+    "a late rank goes with the nearer launch": [[(1, 0, 0, 1)], [(2, 1, 2, 2.1), (3, 0, 2.2, 2.3)]],
+    "or with the earlier": [[(1, 0, 0, 1), (2, 1, 1.1, 1.2)], [(3, 0, 3, 4)]],
+    "a rank lags in a search": [
+        [(1, 0, 0, 0.1), (2, 1, 0.01, 1.3)],
+        [(1, 0, 0.11, 0.4), (2, 1, 1.31, 1.6)],
+        [(1, 0, 0.41, 1.35), (2, 1, 1.61, 2.5)],
+    ],
+    "a search is run twice, with a rank that begins after the other's end": [
+        [(1, 0, 0, 1), (2, 1, 3, 4)],
+        [(1, 0, 1.1, 2), (2, 1, 4.1, 5)],
+        [(3, 1, 20, 21), (4, 0, 23, 24)],
+        [(3, 1, 21.1, 22), (4, 0, 24.1, 25)],
+    ],
+    "one rank evaluates alone": [
+        [(1, 0, 0, 10), (2, 1, 0, 10)],
+        [(1, 0, 11, 12)],
+        [(1, 0, 13, 20), (2, 1, 13, 20)],
+    ],
+}
+
+
+@pytest.mark.parametrize("case", RUNS)
+def test_ranks_that_are_out_of_step(case):
+    def member(pid, rank, start, end):
+        header = {"host": "n", "program": "train.py", "job": "29500", "world_size": 2}
+        return Member(Path(), header | {"pid": pid, "rank": rank, "started": start}, start, end)
+
+    truth = [{member(*each) for each in run} for run in RUNS[case]]
+    assert [*map(set, split_into_runs(set().union(*truth)))] == truth
+
+
 @pytest.mark.gpu_sim("single")
 def test_a_workers_timeline_does_not_hide_its_killed_parent(tmp_path, monkeypatch):
     monkeypatch.setenv("RANK", "0")
