@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, ExitStack
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 Block = AbstractContextManager[Any]
 
 
 def around_each_call(function: Callable[..., Any], make_block: Callable[[], Block]) -> Any:
-    """A call that gives a coroutine lasts until that has been awaited."""
-    wraps_coroutine = inspect.iscoroutinefunction(inspect.unwrap(function))
+    """A call that gives a coroutine, or a future of asyncio's, lasts until that is done."""
+    if isinstance(function, staticmethod | classmethod):
+        method = type(function)(inner := around_each_call(function.__func__, make_block))
+        vars(method).update(vars(inner))
+        inner.__dict__ = vars(method)  # What is set on the method shows through its class.
+        return method
+
+    @functools.cache  # Once. Not by `warnings`, which can raise.
+    def warn_of_generator() -> None:
+        logging.getLogger("gpuprobe").warning(
+            "%s returned a generator, which runs after the call, so gpuprobe's decorator covers "
+            "only its making. Use `with` inside the generator.",
+            getattr(function, "__qualname__", type(function).__name__),
+        )
 
     def called(*args: Any, **kwargs: Any) -> Any:
         block = make_block()
@@ -27,7 +40,10 @@ def around_each_call(function: Callable[..., Any], make_block: Callable[[], Bloc
             raise
         if type(result) is CoroutineType:
             return _then_leave(result, block)
-        if wraps_coroutine and "asyncio" in sys.modules and sys.modules["asyncio"].isfuture(result):
+        if type(result) in (GeneratorType, AsyncGeneratorType):
+            warn_of_generator()
+        future = getattr(sys.modules.get("asyncio"), "Future", ())
+        if issubclass(type(result), future) and not result.done():
             result.add_done_callback(lambda _: block.__exit__(None, None, None))
         else:
             block.__exit__(None, None, None)
@@ -43,7 +59,10 @@ def around_each_call(function: Callable[..., Any], make_block: Callable[[], Bloc
 def refuse_generator(function: Callable[..., Any], instead: str) -> None:
     """Its time would be that of making it. `instead` is the block to use inside it."""
     inner = inspect.unwrap(function)  # As under @contextmanager.
-    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+    if any(
+        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
+        for each in (inner, inspect.unwrap(type(inner).__call__))
+    ):
         raise TypeError(f"A generator runs after its call returns. Use `with {instead}` inside it.")
 
 

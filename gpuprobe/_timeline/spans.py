@@ -37,7 +37,7 @@ def synchronize() -> None:
 
 
 def decorate(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    if not callable(function) or inspect.isclass(function):
+    if not (callable(function) or isinstance(function, classmethod)) or inspect.isclass(function):
         raise TypeError(f"A span decorates a function, not {function!r:.80}.")
     refuse_generator(function, "span(...)")
     wrapper: Callable[..., Any] = around_each_call(function, partial(_core.span, name))

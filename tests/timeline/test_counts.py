@@ -80,3 +80,56 @@ def test_a_plain_wrapper_round_a_coroutine_function(wrap):
     assert timeline.summary()["work"].count == 1
     assert timeline.summary()["work"].seconds >= 0.049
     assert work.measurement.seconds >= 0.049
+
+
+@pytest.mark.parametrize("make", [asyncio.gather, asyncio.ensure_future])
+def test_a_function_that_returns_a_future(make):
+    async def main():
+        go = asyncio.Event()
+        future = make(go.wait())
+        assert span("work")(lambda: future)() is future
+        assert timeline.summary()["work"].open == 1
+        go.set()
+        await future
+        return future
+
+    with Timeline() as timeline:
+        done = asyncio.run(main())
+        assert timeline.summary()["work"].count == 1
+        assert span("work")(lambda: done)() is done  # Its loop is closed.
+    assert timeline.summary()["work"].count == 2
+
+
+@pytest.mark.parametrize("decorate", [span("work"), measure()])
+def test_a_generator_in_disguise(decorate, caplog):
+    class Batches:
+        def __call__(self):
+            yield 1
+
+    with pytest.raises(TypeError, match="generator"):
+        decorate(Batches())
+    batches = Batches()()
+    function = decorate(lambda: batches)
+    assert function() is function() is batches
+    assert caplog.text.count("returned a generator") == 1
+
+
+def test_above_a_static_or_class_method():
+    class Model:
+        @measure()
+        @span("work")
+        @staticmethod
+        def double(number):
+            return 2 * number
+
+        @measure()
+        @span("work")
+        @classmethod
+        def kind(cls):
+            return cls
+
+    with Timeline() as timeline:
+        assert (Model.double(1), Model().double(2)) == (2, 4)
+        assert Model.kind() is Model().kind() is Model
+    assert timeline.summary()["work"].count == 4
+    assert min(Model.double.measurement.seconds, Model.kind.measurement.seconds) > 0
