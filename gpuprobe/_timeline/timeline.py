@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import json
 import logging
 import os
@@ -24,7 +25,7 @@ from .._secrets import without_secrets
 from .._threads import start_thread
 from ..errors import DeviceNotFoundError, DriverNotLoadedError, GpuProbeError
 from . import spans
-from .endings import EXITED, FINISHED, ending_at_exit, ending_now, ending_of
+from .endings import EXITED, FINISHED, ending_at_exit, ending_now, ending_of, ending_of_worker
 from .gpus import Gpus, Interval, sampling_intervals
 from .reading import VERSION, Record, read_array
 from .summary import TimelineSummary
@@ -104,12 +105,10 @@ class Timeline:
             ending: How the job ended, for the report. By default "it finished", or else the
                 exception or the signal that is being handled.
         """
-        if _running.get(self) != os.getpid():
-            return
-        ending = ending_now(self._earlier_error) if ending is None else str(ending)
-        if self._gpus:  # An Xid that has ended the job may still be on its way.
-            self._gpus.stop_listening(_LAST_XID)
-        self._end(ending)
+        if _running.get(self) == os.getpid():
+            self._stop(
+                ending_now(self._earlier_error) if ending is None else without_secrets(str(ending))
+            )
 
     def summary(self) -> TimelineSummary:
         """The totals so far, by the spans' names. Printing it gives a table."""
@@ -134,7 +133,7 @@ class Timeline:
         return self if self in _running else self.start()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
-        self.stop(FINISHED if error is None else ending_of(error))
+        self._stop(FINISHED if error is None else ending_of(error))
 
     def _start(self) -> None:
         # Imported late, as are the traces: every other feature's first use loads this module too.
@@ -167,12 +166,21 @@ class Timeline:
         )
         self._native.start()
         _running[self] = os.getpid()
+        _stop_all_with_worker(os.getpid())
+
+    def _stop(self, ending: str) -> None:
+        """`ending` is free of secrets. A second look would hide where an exception was raised."""
+        if _running.get(self) != os.getpid():
+            return
+        if self._gpus:  # An Xid that has ended the job may still be on its way.
+            self._gpus.stop_listening(_LAST_XID)
+        self._end(ending)
 
     def _end(self, ending: str) -> None:
         """It undoes as much as has been started, and can be interrupted and done again."""
         if native := self._native:
             seconds = _core.now() - self._origin
-            last = _metadata("gpuprobe_end", seconds, {"ending": without_secrets(ending)[:1000]})
+            last = _metadata("gpuprobe_end", seconds, {"ending": ending[:1000]})
             native.stop(f"{last}\n]\n")
         spans.synchronize_for(self, None)
         if self._is_over:
@@ -194,6 +202,7 @@ class Timeline:
 
     if not TYPE_CHECKING:
         stop = _core.undone_on_error(stop, _end_anyway)
+        _stop = _core.undone_on_error(_stop, _end_anyway)
         __exit__ = _core.undone_on_error(__exit__, _end_anyway)
 
     def _has_whole_file(self) -> bool:
@@ -254,4 +263,19 @@ _running: dict[Timeline, int] = {}  # With the pid, since a forked child must le
 @atexit.register
 def _stop_all() -> None:
     for timeline in [*_running]:
-        timeline.stop(ending_at_exit())
+        timeline._stop(ending_at_exit())
+
+
+@functools.cache
+def _stop_all_with_worker(pid: int) -> None:
+    """A worker that multiprocessing has forked leaves by os._exit, without our atexit."""
+
+    def stop_all() -> None:
+        for timeline in [*_running]:
+            timeline._stop(ending_of_worker(timeline._earlier_error))
+
+    if "multiprocessing.util" in sys.modules:
+        import multiprocessing.util
+
+        if multiprocessing.parent_process() and multiprocessing.get_start_method(True) != "spawn":
+            multiprocessing.util.Finalize(None, stop_all, exitpriority=-100)

@@ -34,12 +34,14 @@ def check_program(program: str) -> None:
 def run_command(
     command: Sequence[str],
     on_start: Callable[[int], None] = lambda pid: None,
+    on_signal: Callable[[int], None] = lambda number: None,
 ) -> int:
     """The command's exit status as a shell gives it: 128 + N after signal N."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
     def forward(number: int, frame: object) -> None:
+        on_signal(number)
         if child is None:
             early.append(number)
         elif not _came_from_terminal(number):
@@ -59,7 +61,7 @@ def run_command(
         for number in early:
             _send(child, number)
         with suppress(HostError):  # The handlers are enough.
-            _forward_by_sender(child, before)
+            _forward_by_sender(child, before, on_signal)
         status = child.wait()
     finally:
         for number, handler in before.items():
@@ -86,7 +88,9 @@ def _send(child: subprocess.Popen[bytes], number: int) -> None:
         say(f"cannot pass on {signal.Signals(number).name}. Send it to pid {child.pid} as root.")
 
 
-def _forward_by_sender(child: subprocess.Popen[bytes], numbers: Collection[int]) -> None:
+def _forward_by_sender(
+    child: subprocess.Popen[bytes], numbers: Collection[int], on_signal: Callable[[int], None]
+) -> None:
     """Linux tells a key's signal from kill's. A handler cannot, and gets only what this misses."""
     if sys.platform != "linux":
         return
@@ -94,8 +98,10 @@ def _forward_by_sender(child: subprocess.Popen[bytes], numbers: Collection[int])
     with _ticking(signal.SIGCHLD):
         while child.poll() is None:
             info = signal.sigwaitinfo([*numbers, signal.SIGCHLD])
-            is_from_key = info.si_code == _SI_KERNEL and _came_from_terminal(info.si_signo)
-            if info.si_signo != signal.SIGCHLD and not is_from_key:
+            if info.si_signo == signal.SIGCHLD:
+                continue
+            on_signal(info.si_signo)
+            if not (info.si_code == _SI_KERNEL and _came_from_terminal(info.si_signo)):
                 _send(child, info.si_signo)
 
 

@@ -1,6 +1,7 @@
 """A file says how its process ended, and no record is lost without a word."""
 
 import json
+import signal
 import sys
 
 import pytest
@@ -35,12 +36,74 @@ TERMINATE = "os.kill(os.getpid(), 15); time.sleep(60)"
             0,
             "it was stopped by SIGTERM",
         ),
+        (
+            "def leave(number, frame): del number, frame; sys.exit(0)\n"
+            f"signal.signal(15, leave)\nwith timeline: {TERMINATE}",
+            0,
+            "it was stopped by SIGTERM, and exited with status 0",
+        ),
+        (
+            "def leave(*_): sys.exit(0)\nsignal.signal(15, leave)\nwith timeline: leave()",
+            0,
+            "it finished",
+        ),
+        ("def f():\n with timeline: yield\nfor _ in f(): break", 0, "it finished"),
+        (r"with timeline: raise OSError('\n\none:\n  two')", 1, "it raised OSError: one: two in"),
+        pytest.param(
+            "with timeline: raise ExceptionGroup('a', [ExceptionGroup('b', [MemoryError('c')])])",
+            1,
+            "it raised MemoryError: c",
+            marks=pytest.mark.skipif(sys.version_info < (3, 11), reason="no ExceptionGroup"),
+        ),
     ],
 )
 def test_the_ending(tmp_path, code, status, ending):
     run(sys.executable, "-c", START + code, tmp_path, status=status)
     [path] = tmp_path.iterdir()
     assert json.loads(path.read_text())[-1]["args"]["ending"].startswith(ending)
+
+
+@pytest.mark.parametrize("last", ["pass", "1 / 0"])
+def test_a_forked_worker_that_never_stops_its_timeline(tmp_path, last):
+    code = f"""if 1:
+        import multiprocessing
+        def work():
+            gpuprobe.Timeline(sys.argv[1]).start()
+            with gpuprobe.span("step"):
+                {last}
+        multiprocessing.get_context("fork").Process(target=work).start()
+    """
+    run(sys.executable, "-c", START + code, tmp_path)
+    [process] = report(tmp_path)["processes"]
+    assert (process["state"], process["spans"]["step"]["count"]) == ("ended", 1)
+    if last == "pass" or sys.version_info < (3, 12):  # Later ones do not tell of the exception.
+        ending = "the program exited" if last == "pass" else "it raised ZeroDivisionError"
+        assert process["ending"].startswith(ending)
+
+
+@pytest.mark.parametrize("has_csv", [False, True])
+def test_record_names_the_signal_that_it_passed_on(tmp_path, has_csv):
+    code = "signal.signal(15, lambda *_: sys.exit()); os.kill(os.getppid(), 15); time.sleep(60)"
+    options = "--timeline", tmp_path, *("-o", tmp_path / "run.csv") * has_csv
+    cli("record", *options, "--", sys.executable, "-c", f"import os, signal, sys, time; {code}")
+    [process] = report(tmp_path)["processes"]
+    assert process["ending"] == "the command exited with status 0 after SIGTERM"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="no real-time signals")
+def test_record_names_a_real_time_signal(tmp_path):
+    number = signal.SIGRTMIN + 1
+    cli(
+        "record",
+        "--timeline",
+        tmp_path,
+        "--",
+        "sh",
+        "-c",
+        f"kill -{number} $$",
+        status=128 + number,
+    )
+    assert report(tmp_path)["processes"][0]["ending"].endswith(f"(signal {number}, SIGRTMIN+1)")
 
 
 @pytest.mark.parametrize("harm", ["rm -r $0", "truncate -s 0 $0/*", "rm $0/*", "echo x | tee $0/*"])

@@ -35,6 +35,24 @@ SECRET = "tr0ub4dor"
         "Invalid token hf_abcdefghijkl{}",
         "Command '['train', '-p', '{}']' returned non-zero exit status 1.",
         "Command 'P={} train' timed out after 5 seconds",
+        "Authorization: Token {}",
+        "ApiKey {}",
+        "Cookie: a=1; sessionid={}",
+        "Invalid header value b'Token {}\\n'",
+        "Server=db;Uid=sa;Pwd={};",
+        "cannot connect as scott/{}@db:1521",
+        "[('password', '{}')]",
+        "Invalid API key provided: {}",
+        "Incorrect password '{}'",
+        "the token that you gave is wrong: {}",
+        "login(key='{}')",
+        "api_key  = {}",
+        "password:\n{}",
+        "curl -u bob:{}",
+        "failed: ['wandb', 'login', '{}']",
+        "https://h/x?{}",
+        "404 for https://hooks.slack.com/services/T0/B0/{}",
+        "wJalrXUtnFEMI/K7MDENG/bPxRfiCYE{} is refused",
     ],
 )
 def test_an_exceptions_text(tmp_path, text):
@@ -42,6 +60,13 @@ def test_an_exceptions_text(tmp_path, text):
         raise OSError(text.format(SECRET))
     assert SECRET not in timeline.path.read_text()
     assert "it raised OSError: " in timeline.path.read_text()
+    assert " in test_an_exceptions_text (test_secrets.py, line" in timeline.path.read_text()
+
+
+def test_the_users_own_ending(tmp_path):
+    with Timeline(tmp_path) as timeline:
+        timeline.stop(f"wrong password {SECRET}")
+    assert report(tmp_path)["processes"][0]["ending"] == "wrong password ***"
 
 
 @pytest.mark.parametrize(
@@ -52,10 +77,20 @@ def test_an_exceptions_text(tmp_path, text):
         "No such file or directory: '/data/run-12/model-00001-of-00004.safetensors'",
         "max_tokens=4096 is more than the tokenizer allows",
         "WorkNCCL(SeqNum=1234, OpType=ALLREDUCE, Timeout(ms)=600000) ran for 600012 milliseconds",
+        "Caught KeyError in DataLoader worker process 0. KeyError: 'labels'",
+        "'HF_TOKEN'",
+        'Missing key(s) in state_dict: "layer.0.key.weight"',
+        "Asking to pad but the tokenizer does not have a padding token. Please select one.",
+        "No such file or directory: '/run/secrets/My Data/token.json'",
+        "The client socket cannot connect to login-01:29500 in the backward pass (try 2)",
     ],
 )
 def test_what_tells_the_cause_stays(text):
     assert without_secrets(text) == text
+
+
+def test_a_plain_word_goes_after_password_even_where_key_comes_first():
+    assert without_secrets("no key for password swordfish") == "no key for password ***"
 
 
 def test_the_value_of_a_secret_variable_or_option(monkeypatch):
@@ -69,6 +104,12 @@ def test_a_failed_commands_arguments(tmp_path):
         subprocess.run(["false", SECRET], check=True)
     assert SECRET not in timeline.path.read_text()
     assert "'false ***' returned" in report(tmp_path)["processes"][0]["ending"]
+
+
+def test_a_command_line_that_is_taken_for_a_program(tmp_path):
+    with pytest.raises(FileNotFoundError), Timeline(tmp_path):
+        subprocess.run(f"./nope connect {SECRET}", check=True)
+    assert "directory: './nope ***' in" in report(tmp_path)["processes"][0]["ending"]
 
 
 def test_a_url_as_a_spans_name(tmp_path):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
-import signal
 import threading
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 
 from ..._core import span
@@ -15,6 +15,7 @@ from ..._recording.columns import METRICS
 from ..._recording.writing import Recording
 from ..._sampling.sampler import BudgetedSampler
 from ..._threads import start_thread
+from ..._timeline.endings import signal_name
 from ..._timeline.timeline import Timeline
 from ..._usage.measure import measure
 from .._child import check_program, run_command
@@ -71,19 +72,20 @@ def _record_timeline(options: argparse.Namespace) -> int:
         metrics=[_source(name, command) for name in more_metrics(options, ())],
         interval=options.interval if options.has_interval else None,
     )
+    heard: list[int] = []
     with timeline:
         # Its arguments may hold a secret.
         with span(os.path.basename(command[0]) if command else "record"):
             if options.output is not None:
-                status = _record_csv(options)
+                status = _record_csv(options, heard.append)
             elif command:
-                status = run_command(command)
+                status = run_command(command, on_signal=heard.append)
             else:
                 with until_stopped() as stop:
                     say(f"recording in {timeline.path}. Ctrl-C ends it.")
                     stop.wait()
                 status = 0
-        timeline.stop(_ending(status) if command else "it was stopped")
+        timeline.stop(_ending(status, heard) if command else "it was stopped")
     if not timeline._has_whole_file():
         ending = f" The command exited with {status}." if command else ""
         say(f"{timeline.path} could not be written.{ending}\n{timeline.summary()}")
@@ -92,13 +94,18 @@ def _record_timeline(options: argparse.Namespace) -> int:
     return status
 
 
-def _ending(status: int) -> str:
-    """A shell that runs the real command reports its signal in the same way."""
-    signals = {128 + each: f" (signal {each.value}, {each.name})" for each in signal.Signals}
-    return f"the command exited with status {status}{signals.get(status, '')}"
+def _ending(status: int, heard: list[int]) -> str:
+    ending = f"the command exited with status {status}"
+    if name := signal_name(status - 128):  # A shell reports its command's signal in the same way.
+        ending += f" (signal {status - 128}, {name})"
+    if heard and heard[-1] != status - 128:
+        ending += f" after {signal_name(heard[-1])}"
+    return ending
 
 
-def _record_csv(options: argparse.Namespace) -> int:
+def _record_csv(
+    options: argparse.Namespace, on_signal: Callable[[int], None] = lambda number: None
+) -> int:
     command, finder = options.command, finder_of(options)
     columns = {name: _source(name, command) for name in more_metrics(options, METRICS)}
     more = tuple(dict.fromkeys(columns.values()))
@@ -125,7 +132,7 @@ def _record_csv(options: argparse.Namespace) -> int:
                 else:
                     with stdout_to_stderr() if options.output == STANDARD_OUTPUT else nullcontext():
                         # Only a command that has started may cost an earlier recording.
-                        status = run_command(command, on_start=lambda pid: writer.begin())
+                        status = run_command(command, lambda pid: writer.begin(), on_signal)
 
     if recording.lost:
         say(f"{recording.lost} samples came faster than they could be written. Raise --interval.")
