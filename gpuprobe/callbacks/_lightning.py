@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -40,6 +41,9 @@ class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
         if trainer._logger_connector.should_update_logs and not is_accumulating:
             _log(trainer, self._runs.get(id(trainer)), _logging_step(trainer))
 
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        self._spans(id(trainer)).end("step")  # A batch that the module refuses has no end.
+
     def on_validation_start(self, trainer: Any, module: Any) -> None:
         self._spans(id(trainer)).begin("validation")
 
@@ -47,14 +51,35 @@ class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
         self._spans(id(trainer)).end("validation")
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
-        run = self._stop(
-            id(trainer), stopped_by("SIGTERM") if trainer.received_sigterm else FINISHED
-        )
-        _log(trainer, run, max(0, _logging_step(trainer) - 1))
+        if run := self._runs.get(id(trainer)):
+            run.end_all()
+            run.ending = _ending(trainer)
+            _log(trainer, run, max(0, _logging_step(trainer) - 1))
+
+    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        """The timeline runs until now, since the last checkpoint can fail after `on_train_end`."""
+        if (run := self._runs.get(id(trainer))) and run.ending:
+            self._stop(id(trainer), run.ending)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         self._untrained.end_all()
         self._stop(id(trainer), ending_of(exception, "it exited with status 0"), is_abrupt=True)
+
+
+def _ending(trainer: Any) -> str:
+    if trainer.received_sigterm:
+        return stopped_by("SIGTERM")
+    has_converged = any(
+        # The epoch can be 0, and Lightning gives a reason only from 2.6 on.
+        each.stopped_epoch or getattr(getattr(each, "stopping_reason", None), "value", 0)
+        for each in trainer.early_stopping_callbacks
+    )
+    if has_converged or not trainer.should_stop:
+        return FINISHED
+    step, steps = _logging_step(trainer), trainer.estimated_stepping_batches
+    if not 0 < steps < math.inf:
+        return f"it stopped at step {step}"
+    return f"it stopped at step {step} of {steps}" if step < steps else FINISHED
 
 
 def _logging_step(trainer: Any) -> int:

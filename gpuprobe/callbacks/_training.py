@@ -45,6 +45,7 @@ class Run(Spans):
     def __init__(self, timeline: Timeline) -> None:
         super().__init__()
         self.timeline, timeline._owner = timeline, self.owner
+        self.ending: str | None = None  # Once the training is over, unless a last hook fails.
 
     def scalars(self) -> dict[str, float]:
         scalars = self.timeline.summary().scalars()
@@ -85,7 +86,7 @@ class Training:
                 if not is_abrupt:
                     run.end_all()
             finally:
-                run.timeline.stop(ending)
+                run.timeline._stop(ending)
             run.end_all()
             del self._runs[trainer]
             self.timeline = [run, *self._runs.values()][-1].timeline

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._optional import require
-from .._timeline.endings import FINISHED, stopped_by
+from .._timeline.endings import FINISHED, ending_of, stopped_by
 from ._training import BROKE_OFF, Training
 
 _library: Any = require("transformers.trainer_callback", "TransformersCallback")
@@ -41,6 +41,7 @@ class TransformersCallback(Training, _library.TrainerCallback):  # type: ignore[
         self._start(here)
         if (handler := _handler()) and not isinstance(handler.on_log, _LogWithScalars):
             handler.on_log = _LogWithScalars(handler)
+            handler.on_train_end = _EndAfterAll(handler)
 
     def on_step_begin(self, *arguments: Any, **more: Any) -> None:
         here = _here()
@@ -52,10 +53,35 @@ class TransformersCallback(Training, _library.TrainerCallback):  # type: ignore[
 
     def on_train_end(self, args: Any = None, state: Any = None, *rest: Any, **more: Any) -> None:
         here, handler = _here(), _handler()
-        self._stop(here, _ending(args, state, handler.callbacks) if handler else FINISHED)
-        _begun.pop((self, here), None)
-        if handler and isinstance(handler.on_log, _LogWithScalars):
-            del handler.on_log
+        if handler and isinstance(handler.on_train_end, _EndAfterAll):
+            self._spans(here).end_all()
+        else:
+            self._end(here, FINISHED)
+
+    def _end(self, place: _Place, ending: str) -> None:
+        self._stop(place, ending)
+        _begun.pop((self, place), None)
+
+
+class _EndAfterAll:
+    """Stands in for a handler's `on_train_end`, since another callback's last save can fail."""
+
+    def __init__(self, handler: Any) -> None:
+        self._handler = handler
+
+    def __call__(self, args: Any, state: Any, *rest: Any, **more: Any) -> Any:
+        handler, ending = self._handler, _ending(args, state, self._handler.callbacks)
+        try:
+            return type(handler).on_train_end(handler, args, state, *rest, **more)
+        except BaseException as error:
+            ending = ending_of(error)
+            raise
+        finally:
+            for name in ("on_log", "on_train_end"):
+                vars(handler).pop(name, None)
+            for callback in handler.callbacks:
+                if isinstance(callback, TransformersCallback):
+                    callback._end(_here(), ending)
 
 
 class _LogWithScalars:
@@ -88,8 +114,7 @@ def _end_broken_trainings(here: _Place, state: object) -> None:
     for (callback, place), its_state in [*_begun.items()]:
         is_replaced = place == here and its_state is not state
         if is_replaced or (place.thread == here.thread and place.depth > here.depth):
-            callback._stop(place, BROKE_OFF)
-            del _begun[callback, place]
+            callback._end(place, BROKE_OFF)
 
 
 def _ending(args: Any, state: Any, callbacks: list[Any]) -> str:

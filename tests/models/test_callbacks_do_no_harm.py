@@ -75,6 +75,21 @@ def test_a_trainer_inside_another(tmp_path, is_shared):
     assert found == {(20, "it finished"), (3, "it finished")}
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_last_save_that_fails_under_transformers(tmp_path, order):
+    from transformers import TrainerCallback
+
+    class Save(TrainerCallback):
+        def on_train_end(self, *rest, **more):
+            raise OSError("no space")
+
+    callbacks = [gpuprobe.callbacks.TransformersCallback(tmp_path / "runs"), Save()]
+    with pytest.raises(OSError, match="no space"):
+        make_trainer(tmp_path, callbacks[::order]).train()
+    [process] = report(tmp_path / "runs")["processes"]
+    assert process["ending"].startswith("it raised OSError: no space")
+
+
 def test_an_exit_under_transformers(tmp_path):
     code = f"""if 1:
         import sys, gpuprobe
@@ -139,3 +154,54 @@ def test_lightning_trains_the_same_and_tells_how_it_ended(tmp_path):
     exited, preempted = (report(tmp_path / n)["processes"][0] for n in ("exited", "preempted"))
     assert exited["ending"].startswith("it exited with status 1")
     assert preempted["ending"] == "it was stopped by SIGTERM"
+
+
+LIGHTNING_ENDINGS = """
+import contextlib, torch, lightning.pytorch as L
+from gpuprobe.callbacks import LightningCallback
+
+class Model(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 1)
+    def training_step(self, batch, number):
+        self.log("level", 1.0)
+        return self.layer(batch).sum()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+class Unsaved(Model):
+    def on_train_end(self):
+        raise OSError("no space")
+
+class Refusing(Model):
+    def on_train_batch_start(self, batch, number):
+        return -1 if number == 2 else None
+    def on_train_epoch_end(self):
+        assert not self.trainer.callbacks[0].timeline.summary()["step"].open
+
+def fit(folder, model, *callbacks, **options):
+    options = {"max_epochs": 3, "logger": False, "enable_checkpointing": False, **options}
+    trainer = L.Trainer(callbacks=[LightningCallback(folder), *callbacks], **options)
+    with contextlib.suppress(OSError):
+        trainer.fit(model, torch.utils.data.DataLoader(torch.ones(4, 2)))
+
+fit("unsaved", Unsaved())
+fit("refusing", Refusing())
+fit("late", Model(), max_time={"microseconds": 1})
+fit("endless", Model(), max_time={"microseconds": 1}, max_epochs=-1)
+fit("converged", Model(), L.callbacks.EarlyStopping("level", stopping_threshold=2))
+"""
+
+
+def test_a_fit_that_is_cut_short_or_fails_at_its_end(tmp_path):
+    run(sys.executable, "-c", LIGHTNING_ENDINGS, cwd=tmp_path)
+    names = "unsaved", "refusing", "late", "endless", "converged"
+    endings = [report(tmp_path / name)["processes"][0]["ending"] for name in names]
+    assert [each.partition(" in ")[0] for each in endings] == [
+        "it raised OSError: no space",
+        "it finished",
+        "it stopped at step 1 of 12",
+        "it stopped at step 1",
+        "it finished",
+    ]
