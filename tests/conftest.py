@@ -18,7 +18,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 pytest_plugins = ["pytester"]
 
 # The folders that need no package beyond the `native` group, and so run on every interpreter.
-NATIVE = ("core", "devices", "health", "measuring", "sampling", "timeline", "topology")
+NATIVE = ("core", "devices", "health", "sampling", "timeline", "topology", "usage")
 
 
 def pytest_addoption(parser):

@@ -65,6 +65,8 @@ def observe(value):
         return {key: observe(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [observe(each) for each in value]
+    if isinstance(value, frozenset):
+        return sorted(value)
     if hasattr(value, "tolist"):
         return observe(value.tolist())
     return "NaN" if value != value else value

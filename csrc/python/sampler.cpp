@@ -67,7 +67,10 @@ py::list last_readings(const OwnedSampler& self, std::size_t device) {
   if (device >= sampler.devices().size()) throw py::index_error("no such device");
   std::vector<std::tuple<double, nvml::Status, bool, bool, bool>> cells;
   self.native->between_answers([&] {
-    const double now = os::now();
+    // No value is late for the time in which the whole process was suspended.
+    const sampling::Sampler::DeviceState& state = sampler.state(device);
+    const double now =
+        std::fmin(os::now(), state.answered_at + (os::awake_now() - state.answered_at_awake));
     const bool is_hung[] = {sampler.is_silent(device, workers::Lane::kQuick),
                             sampler.is_silent(device, workers::Lane::kSlow)};
     for (std::size_t i = 0; i < sampler.metrics().size(); ++i) {

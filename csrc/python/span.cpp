@@ -39,7 +39,7 @@ Span& as_span(PyObject* self) { return *reinterpret_cast<Span*>(self); }
 py::object ask_support(const char* function, PyObject* first = nullptr,
                        PyObject* second = nullptr) {
   const py::object module =
-      checked(parking_at_exit([] { return PyImport_ImportModule("gpuprobe._timeline.spans"); }));
+      checked(parking_at_exit([] { return PyImport_ImportModule("gpuprobe._usage.spans"); }));
   return checked(call_python(py::object(module.attr(interned(function))).ptr(), first, second));
 }
 

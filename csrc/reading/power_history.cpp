@@ -163,7 +163,7 @@ void PowerHistory::add_counter(double joules, double time) {
   if (time < counted_.time + kLeastApart && (rise == 0 || !is_faulty)) return;
   Entry entry = advanced(last, time, last);
   if (time > last.poll.good_until) {
-    const bool tells = !is_faulty && last.unknown_seconds == counted_.unknown_seconds;
+    const bool tells = !is_faulty && last.unknown_seconds < counted_.unknown_seconds + kSensorStep;
     const double unseen = rise - (last.usual_joules - counted_.usual_joules);
     entry = after_gap(last, time, tells ? unseen / (time - last.time) : nvml::kNoValue);
   }

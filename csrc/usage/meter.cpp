@@ -92,8 +92,13 @@ double Meter::uncertainty(const History::Entry& end) const {
 
 void Meter::take_count(const History::Entry& entry) {
   if (std::isnan(entry.counter)) return;
-  const double missed = corrected_until_ == began_at_ ? nvml::kNoValue : missed_until(entry);
-  last_count_ = {entry.time, entry.counter, entry.counter_faults, entry.joules, missed};
+  const bool is_early = std::isnan(first_missed_watts_);
+  last_count_ = {entry.time,
+                 entry.counter,
+                 entry.counter_faults,
+                 entry.joules,
+                 is_early ? missed_ : missed_until(entry),
+                 is_early ? entry.time - corrected_until_ : 0};
   if (!first_count_) first_count_ = last_count_;
 }
 
@@ -132,7 +137,7 @@ void Meter::compare_with_counter(const History::Entry& end, Energy& energy) cons
   };
   const auto missed_by = [&](const Count& count) {
     const double watts = std::isnan(first_missed_watts_) ? missed_watts(end) : first_missed_watts_;
-    return std::isnan(count.missed) ? watts * (count.time - began_at_) : count.missed;
+    return count.missed + watts * count.uncorrected;
   };
   const double rise = last.counter - first.counter;
   const double by_instant = seen_by(last) - seen_by(first);

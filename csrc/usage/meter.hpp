@@ -48,7 +48,8 @@ class Meter {
     double counter;
     unsigned faults;
     double joules;  // The history's.
-    double missed;  // NaN before the first whole second.
+    double missed;
+    double uncorrected;  // Seconds that `missed` lacks, since no whole one had passed yet.
   };
 
   void take_in(const History& history, double until);

@@ -23,8 +23,8 @@ from .._devices.selection import select, select_unnumbered
 from .._quantities import parse_size
 from .._secrets import without_secrets
 from .._threads import start_thread
+from .._usage import spans
 from ..errors import DeviceNotFoundError, DriverNotLoadedError, GpuProbeError
-from . import spans
 from .endings import EXITED, FINISHED, ending_at_exit, ending_now, ending_of, ending_of_worker
 from .gpus import Gpus, Interval, sampling_intervals
 from .reading import VERSION, Record, read_array

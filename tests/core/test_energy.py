@@ -142,7 +142,7 @@ def test_without_a_power_sensor_both_ends_read_the_counter(gpu_sim):
             time.sleep(0.25)
         assert m.energy_source[0] == "counter"
         assert m.energy[0] == pytest.approx(watts * m.seconds, abs=watts * 0.11)
-        assert math.isnan(m.mean_power[0])
+        assert math.isnan(m.peak_power[0])
 
 
 @pytest.mark.gpu_sim("single", h100_costs=True)

@@ -43,7 +43,6 @@ pytestmark = pytest.mark.gpu_sim(THREE)
 def hurried(monkeypatch):
     monkeypatch.setattr(_sources, "_INTERVAL", 0.05)
     monkeypatch.setattr(_sources, "_COSTLY_INTERVAL", 0.15)
-    monkeypatch.setattr(_sources, "_LATE", 1)
     monkeypatch.setattr(_monitor, "_TICK", 0.05)
     monkeypatch.setattr(_monitor, "_TIMEOUT", 1)
 

@@ -45,6 +45,35 @@ def test_phases_on_sensors_that_step_and_lag(gpu_sim):
         train.mean("fan_speed")
 
 
+def test_a_window_and_a_span_have_the_same_figures_and_doubts(gpu_sim):
+    card = gpu_sim.gpus[0]
+    gpu_sim.real_sensors, card.power, card.energy_gain, card.clock_reasons = True, 100, 2, 0x4
+    time.sleep(0.15)
+    with Timeline() as timeline:
+        card.power = 600
+        with gpuprobe.measure(health=True) as window, span("a"):
+            card.memory_used = card.memory_used + GIB
+            time.sleep(1.2)
+    found = timeline.summary()["a"]
+    for name in ("peak_memory", "energy", "mean_power", "peak_power", "throttled"):
+        assert getattr(found, name)[0] == pytest.approx(getattr(window, name)[0], rel=0.05), name
+    assert (found.mean_power[0], found.memory_change[0]) == (pytest.approx(600, rel=0.05), GIB)
+    for each in (window, found):
+        [doubt] = each.doubts[0]
+        assert ("counter disagrees" in doubt, each.too_short) == (True, ())
+        assert (str(each).count(doubt), each.scalars()["gpu0/doubts"]) == (1, 1)
+
+
+def test_a_metric_that_looks_back_counts_for_the_time_before_it(gpu_sim):
+    card = gpu_sim.gpus[0]
+    card.tensor_active = 0
+    with Timeline(metrics="tensor_active", interval={"tensor_active": 0.2}) as timeline:
+        card.tensor_active = 80
+        with span("a"):
+            time.sleep(0.7)
+    assert timeline.summary()["a"].mean("tensor_active")[0] == pytest.approx(80, rel=0.1)
+
+
 def test_what_cannot_be_resolved_is_flagged_and_not_logged(gpu_sim):
     with Timeline() as timeline:
         with span("blink"):

@@ -12,7 +12,7 @@ from .. import _core
 from .._decorating import around_each_call, refuse_generator
 from .._devices.selection import Selection
 from .._secrets import without_url_secrets
-from .._usage.measure import synchronize_torch
+from .measure import synchronize_torch
 
 # By running timeline that synchronises: its devices.
 _synchronized: dict[object, Selection] = {}
