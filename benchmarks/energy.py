@@ -30,7 +30,7 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
     if driver.label != H100 or not (machine := driver.simulation):
         return
     cards, seconds = machine.gpus, bench.seconds
-    # Its name, the limit in percent, whether that is of the sum, its blocks, and a pause after each.
+    # A name, the limit in percent, whether that is of the sum, the blocks, and a pause after each.
     cases: list[tuple[str, float, bool, list[Block], float]] = [
         ("10 s of changing loads", 5, False, [(seconds(10), None)], 0),
         ("phases of 2 s at 100 and 700 W", 10, False, [(seconds(2), w) for w in (100, 700) * 2], 0),

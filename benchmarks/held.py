@@ -16,15 +16,16 @@ from gpuprobe import sim
 from .drivers import H100, Driver
 from .harness import OURS, Bench, Result
 
-_SAMPLER = """
+_WITH = """
 import sys, time, gpuprobe
-with gpuprobe.Sampler():
+with gpuprobe.{}():
     print("started", file=sys.stderr, flush=True)
     time.sleep(600)
 """
 # Each says something on standard error once it is running.
 _PROGRAMS = {
-    "Sampler()": ["-c", _SAMPLER],
+    "Sampler()": ["-c", _WITH.format("Sampler")],
+    "Timeline()": ["-c", _WITH.format("Timeline")],
     "gpuprobe record": ["-m", "gpuprobe", "record", "-o", "-"],
     "gpuprobe export": ["-m", "gpuprobe", "export", "--listen", "127.0.0.1:0"],
 }

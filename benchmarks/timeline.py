@@ -49,14 +49,6 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
 
 
 def run_without_driver(bench: Bench) -> Iterator[Result]:
-    # A machine of its own, since a meter remembers what kind of sensors its GPU had at first.
-    with sim.Simulation(h100_costs=True, driver_lock=True, real_sensors=True) as machine:
-        error = _energy_error(machine, bench.seconds(2))
-    work = "Phases of 2 s at 200 and 600 W: the worst phase's and GPU's error"
-    result = Result(work, {OURS: error}, "%")
-    result.notes = "On a simulated driver with a real H100's costs and lock"
-    yield result.at_most("10%", error, 10)
-
     with tempfile.TemporaryDirectory() as folder:
         size = _write_ranks(Path(folder), 64, round(bench.seconds(32 << 20)))
         began = time.perf_counter()
@@ -78,20 +70,6 @@ def _lost_to_a_kill() -> float:
         command = [sys.executable, "-m", "gpuprobe", "report", folder, "--json"]
         [process] = json.loads(subprocess.check_output(command, cwd=folder))["processes"]
         return float(killed - process["last_time"])
-
-
-def _energy_error(machine: sim.Simulation, seconds: float) -> float:
-    cards, true = machine.gpus, {}
-    with gpuprobe.Timeline() as timeline:
-        for number, watts in enumerate([200, 600] * 3):
-            for card in cards:
-                card.power = watts
-            with gpuprobe.span(str(number)):
-                before = [card.true_energy for card in cards]
-                time.sleep(seconds)
-                true[str(number)] = [c.true_energy - b for c, b in zip(cards, before, strict=True)]
-    pairs = (zip(timeline.summary()[name].energy, true[name], strict=True) for name in true)
-    return max(100 * abs(ours / truth - 1) for phase in pairs for ours, truth in phase)
 
 
 def _write_ranks(folder: Path, ranks: int, size: int) -> int:

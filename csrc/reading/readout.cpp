@@ -41,9 +41,9 @@ void Readout::start(bool skips_hung) {
 }
 
 void Readout::run(std::size_t job) {
-  if (lane_of(job) == workers::Lane::kQuick) read_first(job / 2);
   GpmSamples gpm;
   plan_->read(*devices_[job / 2], lane_of(job), gpm, readings_of(job), reuse_);
+  if (lane_of(job) == workers::Lane::kQuick) read_more(job / 2);
   is_answered_[job].store(true, std::memory_order_release);
 }
 

@@ -27,8 +27,8 @@ class Readout : public workers::Batch {
   const Plan& plan() const { return *plan_; }
 
  protected:
-  // On the device's worker, before its quick metrics.
-  virtual void read_first(std::size_t /*device*/) {}
+  // On the device's worker, after its quick metrics.
+  virtual void read_more(std::size_t /*device*/) {}
   bool has_answered(std::size_t device) const { return is_answered_[2 * device]; }
 
   const std::shared_ptr<const Plan> plan_;

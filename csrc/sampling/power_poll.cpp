@@ -32,16 +32,15 @@ const auto* const kBothPowers = new reading::Plan({reading::kPowerInstant, readi
 
 }  // namespace
 
-void poll_power(Device& device, bool if_changed) {
+void poll_power(Device& device) {
   reading::PowerHistory& history = device.power_history();
   const double cost = device.cost(reading::kPowerInstant).seconds() +
                       (history.has_instant_power() ? 0 : device.cost(reading::kPower).seconds());
   const double interval = cost < reading::kCostly ? kPowerInterval : affordable_interval(cost);
-  const auto has_changed = [&] {
-    return if_changed && !device.cost(reading::kPower).is_costly() &&
-           !history.has_last(read_directly(reading::kPower, device).value);
-  };
-  if (os::now() < history.polled_at() + 0.75 * interval && !has_changed()) return;
+  if (os::now() < history.polled_at() + 0.75 * interval) {
+    const auto newer = device.recent(reading::kPower).find(history.polled_at());
+    if (!newer || cost >= reading::kCostly || history.has_last(newer->value)) return;
+  }
 
   history.start();
   Device* const devices[] = {&device};

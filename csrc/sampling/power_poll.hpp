@@ -8,8 +8,8 @@ namespace gpuprobe::sampling {
 // Seconds. Often enough to tell when the sensors take their steps.
 constexpr double kPowerInterval = 0.02;
 
-// It does nothing if another sampler or a window has just done it; but with `if_changed` it looks
-// whether the power has changed since.
-void poll_power(reading::Device& device, bool if_changed = false);
+// It does nothing if another sampler or a window has just done it, unless the power has been read
+// since and has changed.
+void poll_power(reading::Device& device);
 
 }  // namespace gpuprobe::sampling

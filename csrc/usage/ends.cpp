@@ -23,12 +23,12 @@ std::optional<nvml::Reading> Ends::counter(std::size_t device) const {
   return has_answered(device) ? counters_[device] : nvml::Reading::failed(nvml::kSilent);
 }
 
-void Ends::read_first(std::size_t device) {
+void Ends::read_more(std::size_t device) {
   if (!polls_power_) return;
   reading::Device& gpu = *devices_[device];
   gpu.power_history().start();
   if (reads_counter_[device]) counters_[device] = reading::read_directly(reading::kEnergy, gpu);
-  sampling::poll_power(gpu, /*if_changed=*/true);
+  sampling::poll_power(gpu);
 }
 
 }  // namespace gpuprobe::usage

@@ -19,7 +19,7 @@ class Ends final : public reading::Readout {
   std::optional<nvml::Reading> counter(std::size_t device) const;
 
  private:
-  void read_first(std::size_t device) override;
+  void read_more(std::size_t device) override;
 
   const std::vector<bool> reads_counter_;
   const bool polls_power_;

@@ -160,6 +160,6 @@ def _blame_gpu(pace: _Pace, peers: list[_Pace]) -> str:
 def _why_not_gpu(pace: _Pace) -> str:
     if not pace.sums or isnan(pace.gpu("sm_clock")):
         return "Its GPU's clock is not known."
-    if pace.sums.is_partial("sm_clock"):
+    if "sm_clock" in pace.sums.partial(("sm_clock",)):
         return "Its GPU failed or hung for part of that time."
     return "Its GPU's clock and throttling do not explain it."

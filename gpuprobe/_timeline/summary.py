@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
-from math import nan
 from typing import Any
 
 from .._devices.selection import Selection
@@ -52,10 +51,10 @@ class SpanSummary(Usage):
 
     def scalars(self) -> dict[str, float]:
         """Flat floats for a logger, such as "gpu3/energy". None is too short or partial."""
-        span = self.to_dict()
-        scalars = {key: float(span[key]) for key in _TIMES}
-        for gpu in span["devices"]:
-            own = scalars_of(gpu, left_out=(*span["too_short"], *gpu["partial"]))
+        _, too_short, more, devices = self._totals
+        scalars = {key: float(getattr(self, key)) for key in _TIMES}
+        for gpu, sums in zip(self._span.identities, devices, strict=True):
+            own = scalars_of(sums, more, left_out=(*too_short, *sums.partial(more)))
             scalars |= {f"{gpu['tag']}/{key}": value for key, value in own.items()}
         return scalars
 
@@ -103,15 +102,15 @@ class TimelineSummary(Mapping[str, SpanSummary], Versioned):
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each name and device, or with no GPU for each name."""
         rows: list[Json] = []
-        for name, span in self._plain().items():
-            own = {"span": name, **{key: span[key] for key in (*_TIMES, "open")}}
-            own["too_short"] = tuple(span["too_short"])
+        for name, span in self.items():
+            own = {"span": name, **{k: getattr(span, k) for k in (*_TIMES, "open", "too_short")}}
+            *_, more, devices = span._totals
             rows += [
                 own
                 | {key: gpu[key] for key in ("cuda_ordinal", "nvml_index", "uuid")}
-                | {key: nan if value is None else value for key, _, value in flat_figures(gpu)}
-                | {key: tuple(gpu[key]) for key in ("partial", "doubts")}
-                for gpu in span["devices"]
+                | flat_figures(sums, more)
+                | {"partial": tuple(sums.partial(more)), "doubts": sums.energy.doubts}
+                for gpu, sums in zip(span._span.identities, devices, strict=True)
             ] or [own]
         columns = None if rows else ["span", *_TIMES, "open", "too_short"]
         return require("pandas", "to_pandas").DataFrame(rows, columns=columns)

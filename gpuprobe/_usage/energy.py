@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from math import nan
 from typing import NamedTuple
 
@@ -42,7 +41,7 @@ def energy_of(metered: Metered, covered: float, is_too_short: bool) -> Energy:
     watts = metered.joules / metered.seconds
     # A load in step with the instant power can keep that below the mean.
     peak = max(metered.peak_watts, watts) if metered.peak_watts == metered.peak_watts else nan
-    doubts = [*_impossible(watts, peak, metered.limit), *_disputed(metered)]
+    doubts = _impossible(watts, peak, metered.limit) + _disputed(metered)
     if metered.seconds < WHOLE * covered:
         return Energy(nan, watts, peak, "none", True, tuple(doubts))
     uncertain = metered.uncertain + (covered - metered.seconds) * max(watts, peak)
@@ -55,19 +54,21 @@ def energy_of(metered: Metered, covered: float, is_too_short: bool) -> Energy:
     return Energy(watts * covered, watts, peak, source, False, tuple(doubts))
 
 
-def _impossible(watts: float, peak: float, limit: float) -> Iterator[str]:
+def _impossible(watts: float, peak: float, limit: float) -> list[str]:
     what, most = ("mean", watts) if watts > MOST_OVERSHOOT * limit else ("peak", peak)
-    if most > MOST_OVERSHOOT * limit > 0:
-        yield (
-            f"A {what} of {most:.0f} W cannot be true under a limit of {limit:.0f} W. "
-            "Distrust the power and the energy."
-        )
+    if not most > MOST_OVERSHOOT * limit > 0:
+        return []
+    return [
+        f"A {what} of {most:.0f} W cannot be true under a limit of {limit:.0f} W. "
+        "Distrust the power and the energy."
+    ]
 
 
-def _disputed(metered: Metered) -> Iterator[str]:
+def _disputed(metered: Metered) -> list[str]:
     # Among thousands of spans one may be disputed by chance, and then changes little.
-    if metered.disputed > _MOST_ERROR / 2 * metered.seconds:
-        how = f"gives {metered.by_counter:.0f} J, and the power {metered.by_power:.0f} J"
-        if metered.by_counter != metered.by_counter:
-            how = "stood still, ran backward or jumped"
-        yield f"The energy counter disagrees with the power: it {how}."
+    if metered.disputed <= _MOST_ERROR / 2 * metered.seconds:
+        return []
+    how = f"gives {metered.by_counter:.0f} J, and the power {metered.by_power:.0f} J"
+    if metered.by_counter != metered.by_counter:
+        how = "stood still, ran backward or jumped"
+    return [f"The energy counter disagrees with the power: it {how}."]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from math import isfinite
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from .._catalog import CATALOG
-from .sums import METRICS, Sums
+from .sums import Sums
 
 Row = dict[str, Any]
 
@@ -46,7 +46,7 @@ def row_of(sums: Sums, more: tuple[str, ...]) -> Row:
         "warnings": conditions and [*conditions.warnings, *energy.doubts],
         "unchecked": conditions and [*conditions.unchecked],
         "doubts": [*energy.doubts],
-        "partial": [*filter(sums.is_partial, dict.fromkeys(METRICS + more))],
+        "partial": sums.partial(more),
         "metrics": {
             name: {how: _number(getattr(sums, how)(name)) for how in ("mean", "peak", "change")}
             for name in more
@@ -54,26 +54,26 @@ def row_of(sums: Sums, more: tuple[str, ...]) -> Row:
     }
 
 
-def flat_figures(row: Row) -> Iterator[tuple[str, str, float | None]]:
-    """Each one's key, its metric and its value. A key comes once."""
-    for name, figure in FIGURES.items():
-        yield name, figure.metric, row[name]
-    for metric, values in row["metrics"].items():
-        for how, key in _KEYS[CATALOG[metric].kind].items():
-            if key.format(metric) not in FIGURES:
-                yield key.format(metric), metric, values[how]
+def flat_figures(
+    sums: Sums, more: tuple[str, ...], left_out: Collection[str] = ()
+) -> dict[str, float]:
+    """By key, but for those of the metrics that are left out."""
+    flat = {name: of(sums) for name, (metric, of, _) in FIGURES.items() if metric not in left_out}
+    for metric in more:
+        for how, key in _KEYS[CATALOG[metric].kind].items() if metric not in left_out else ():
+            flat.setdefault(key.format(metric), getattr(sums, how)(metric))
+    return flat
 
 
-def scalars_of(row: Row, left_out: Collection[str] = ()) -> dict[str, float]:
-    """The figures but for those of the metrics that are left out, and the marks on them."""
-    scalars = {k: v for k, name, v in flat_figures(row) if v is not None and name not in left_out}
-    if scalars:
-        marks = {
-            "doubts": len(row["doubts"]),
-            "energy_from_power": "energy" in scalars and row["energy_source"] == "power",
-            "partial": bool(row.get("error") or {*row["partial"]} - {*left_out}),
-        }
-        scalars |= {key: float(mark) for key, mark in marks.items() if mark}
+def scalars_of(
+    sums: Sums, more: tuple[str, ...], left_out: Collection[str] = ()
+) -> dict[str, float]:
+    """The figures that are known, and the marks on them."""
+    scalars = {key: v for key, v in flat_figures(sums, more, left_out).items() if isfinite(v)}
+    if sums.energy.doubts:
+        scalars["doubts"] = float(len(sums.energy.doubts))
+    if sums.energy.source == "power" and "energy" in scalars:
+        scalars["energy_from_power"] = 1.0
     return scalars
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from math import inf
+from math import inf, nan
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -108,14 +108,17 @@ class WindowUsage(Usage):
         scalars = {"seconds": self.seconds, **{f"too_short/{name}": 1.0 for name in self.too_short}}
         if self.stale:
             scalars["stale"] = 1.0
-        for gpu, index, row in zip(
-            self.devices, self._selection.indices, self._rows(), strict=True
+        (*_, more, devices), troubles, *_ = self._results
+        for gpu, index, sums, trouble in zip(
+            self.devices, self._selection.indices, devices, troubles, strict=True
         ):
-            own = scalars_of(row)
-            if row["throttled"] is not None:
-                own["throttled"] = row["throttled"]
-            if row["warnings"]:
-                own["warnings"] = float(len(row["warnings"]))
+            own = scalars_of(sums, more)
+            if own and (trouble.status or sums.partial(more)):
+                own["partial"] = 1.0
+            if found := sums.conditions:
+                warnings = len(found.warnings) + len(sums.energy.doubts)
+                marks = {"throttled": found.throttled, "warnings": float(warnings or nan)}
+                own |= {key: value for key, value in marks.items() if value == value}
             tag = tag_of({"nvml_index": index, "uuid": known_uuid(gpu), "parent": gpu.parent})
             scalars |= {f"{tag}/{key}": value for key, value in own.items()}
         return scalars

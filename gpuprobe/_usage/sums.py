@@ -14,6 +14,7 @@ from .tally import NO_TALLY, Tally
 # What every window and every span sums up.
 METRICS: tuple[str, ...] = ("memory_used", "gpu_util", "power", "energy")
 
+_KINDS = {name: row.kind for name, row in CATALOG.items()}
 _MOST_WATTS = 100_000  # As for a reading of the power, in csrc/nvml/readings.hpp.
 _METER_NEEDS = 1.0  # Seconds, of which one step of the sensors is a tenth.
 
@@ -26,24 +27,28 @@ class Sums(NamedTuple):
 
     def mean(self, metric: str) -> float:
         _, integral, seconds, change, _ = self._tally(metric)
-        if CATALOG[metric].kind == "counter" and self.change(metric) != change:
-            return nan
-        return integral / seconds if seconds else nan
+        is_reset = _KINDS[metric] == "counter" and self.change(metric) != change
+        return integral / seconds if seconds and not is_reset else nan
 
     def peak(self, metric: str) -> float:
         peak = self._tally(metric).peak
         # With no reading inside a span, the one before is all that there is.
-        return self.mean(metric) if peak != peak and CATALOG[metric].kind == "gauge" else peak
+        return self.mean(metric) if peak != peak and _KINDS[metric] == "gauge" else peak
 
     def change(self, metric: str) -> float:
         tally = self._tally(metric)
         has_jumped = metric == "energy" and tally.change > _MOST_WATTS * (tally.seconds + 1)
         return nan if has_jumped else tally.change
 
-    def is_partial(self, metric: str) -> bool:
-        if metric == "energy" or (metric == "power" and self.energy.is_partial):
-            return self.energy.is_partial
-        return metric in self.tallies and 0 < self.tallies[metric].seconds < WHOLE * self.covered
+    def partial(self, more: tuple[str, ...]) -> list[str]:
+        """Of METRICS and of those."""
+        least, tallies = WHOLE * self.covered, self.tallies
+        return [
+            name
+            for name in (dict.fromkeys(METRICS + more) if more else METRICS)
+            if (self.energy.is_partial and name in ("energy", "power"))
+            or (name != "energy" and 0 < tallies.get(name, NO_TALLY).seconds < least)
+        ]
 
     def _tally(self, metric: str) -> Tally:
         if metric == "energy" and metric not in self.tallies:  # No two ends read the counter.

@@ -12,7 +12,7 @@ from .._pickling import Versioned
 from ..errors import GpuProbeError, unknown_metric
 from .conditions import Conditions
 from .figures import FIGURES
-from .sums import METRICS, Sums, Totals
+from .sums import Sums, Totals
 
 T = TypeVar("T")
 
@@ -102,8 +102,7 @@ class Usage(Versioned):
     @property
     def partial(self) -> PerDevice[tuple[str, ...]]:
         """The metrics that had no reading for a tenth of the time or more."""
-        names = dict.fromkeys(METRICS + self._totals.metrics)
-        return self._each(lambda sums: tuple(filter(sums.is_partial, names)))
+        return self._each(lambda sums: tuple(sums.partial(self._totals.metrics)))
 
     @property
     def doubts(self) -> PerDevice[list[str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._catalog import CATALOG, plan_for
@@ -57,9 +57,12 @@ class Window:
 
 
 def _results(native: _core.Window) -> list[DeviceResults]:
+    new: Any = tuple.__new__  # A named tuple's own takes three times as long.
     return [
         DeviceResults(
-            Metered(*energy), {n: Tally(*t) for n, t in tallies.items()}, Trouble(*trouble)
+            new(Metered, energy),
+            {n: new(Tally, t) for n, t in tallies.items()},
+            new(Trouble, trouble),
         )
         for energy, tallies, trouble in native.results()
     ]
