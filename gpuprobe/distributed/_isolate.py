@@ -11,12 +11,12 @@ from .. import _core
 from .._core import check_seconds
 from .._devices.lookup import started_torch_device
 from .._launch.reading import ALONE, host_name, read_launch, worker_identity
+from .._launch.record import has_record, read_record, write_record
 from .._launch.variables import hide_local_rank
 from .._topology import binding
 from ..errors import DeviceNotFoundError, GpuProbeError
 from ._meeting import Participant, check_count
 from ._placing import place_by_launcher
-from ._record import has_record, read_record, write_record
 from ._shares import Pool, read_pool, share_of
 from ._store import StoreLike, open_group_store
 from ._vendor import check_list_counts

@@ -7,8 +7,8 @@ import logging
 from .._launch import slurm
 from .._launch.launchers import SLURM, TORCH
 from .._launch.reading import ALONE, Launch, combine, every_launch, numbering_launcher
+from .._launch.record import read_record
 from ..errors import GpuProbeError
-from ._record import read_record
 
 _SAY_HOW = (
     "Set LOCAL_RANK and LOCAL_WORLD_SIZE for each worker, or call isolate_cuda_device with its "

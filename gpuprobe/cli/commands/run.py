@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
     )
     check_program(options.command[0])
 
-    from ...distributed._record import write_record  # Other commands need none of it.
+    from ..._launch.record import write_record  # Other commands need none of it.
 
     if warning := privacy_warning():
         say(warning)

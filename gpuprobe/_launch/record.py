@@ -7,8 +7,8 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from .._launch.reading import every_launch
 from ..errors import GpuProbeError
+from .reading import every_launch
 
 _VARIABLE = "GPUPROBE_ISOLATED_AS"
 
