@@ -35,25 +35,35 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
     if driver.label != H100 or not driver.simulation:
         return
     uuids = [gpu.uuid for gpu in gpuprobe.devices()]
-    layouts = {f"one process on {len(uuids)} GPUs": [",".join(uuids)]}
+    everything = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+    layouts = {f"one process on {len(uuids)} GPUs": [everything]}
     if bench.rounds > 1:
-        layouts[f"{len(uuids)} processes with one GPU each"] = uuids
-    for name, arguments in _PROGRAMS.items():
-        for who, visible in layouts.items():
-            share = _share_held(driver.simulation, arguments, visible, bench.seconds(10))
-            result = Result(f"the driver is held by {name}, {who}", {OURS: share}, "%")
-            yield result.at_most("4%", share, 4)
+        each = [{"CUDA_VISIBLE_DEVICES": uuid} for uuid in uuids]
+        layouts[f"{len(uuids)} processes with one GPU each"] = each
+    cases = [(f"{name}, {who}", name, layouts[who]) for name in _PROGRAMS for who in layouts]
+    if bench.rounds > 1:
+        ranks = [everything | _as_torchrun(rank, len(uuids)) for rank in range(len(uuids))]
+        who = f"{len(uuids)} ranks each with a default Timeline(), all GPUs visible"
+        cases.append((who, "Timeline()", ranks))
+    for who, name, variables in cases:
+        share = _share_held(driver.simulation, _PROGRAMS[name], variables, bench.seconds(10))
+        yield Result(f"the driver is held by {who}", {OURS: share}, "%").at_most("4%", share, 4)
+
+
+def _as_torchrun(rank: int, ranks: int) -> dict[str, str]:
+    numbers = {"LOCAL_RANK": rank, "RANK": rank, "LOCAL_WORLD_SIZE": ranks, "WORLD_SIZE": ranks}
+    return {name: str(number) for name, number in numbers.items()}
 
 
 def _share_held(
-    machine: sim.Simulation, arguments: list[str], visible: list[str], seconds: float
+    machine: sim.Simulation, arguments: list[str], variables: list[dict[str, str]], seconds: float
 ) -> float:
     with ExitStack() as stack:
         children = []
-        for value in visible:
+        for own in variables:
             child = subprocess.Popen(
                 [sys.executable, *arguments],
-                env={**os.environ, "CUDA_VISIBLE_DEVICES": value},
+                env={**os.environ, **own},
                 cwd=tempfile.gettempdir(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._devices.lookup import started_torch_device
 from .._launch.reading import ALONE, Launch, host_name, process_groups, read_launch
 from .._replacing import DISK_FULL
 from ..errors import GpuProbeError
 from .files import SUFFIX
+from .own_gpu import own_column
 
 # Together these differ from one start of a job to the next, where a launcher sets them.
 _JOB = (
@@ -32,28 +32,14 @@ def describe_process(devices: list[dict[str, Any]]) -> dict[str, Any]:
         "rank": groups.get_rank() if groups else launch.rank,
         "world_size": groups.get_world_size() if groups else launch.world_size,
         "job": " ".join(os.environ.get(name, "") for name in _JOB).strip(),
-        "own_device": _own_column(devices),
+        "own_device": own_column([row["cuda_ordinal"] for row in devices]),
     }
-
-
-def own_ordinal() -> int | None:
-    """The GPU that this worker computes on, if it sees several."""
-    current = started_torch_device()
-    launch = _launch()
-    return launch.local_rank if current is None and launch.launcher != ALONE else current
 
 
 def _launch() -> Launch:
     with suppress(GpuProbeError):  # Variables that contradict each other are no reason to stop.
         return read_launch()
     return Launch(ALONE, 0, 1, None, None)
-
-
-def _own_column(devices: list[dict[str, Any]]) -> int | None:
-    if len(devices) == 1:
-        return 0
-    ordinal, ordinals = own_ordinal(), [row["cuda_ordinal"] for row in devices]
-    return ordinals.index(ordinal) if ordinal is not None and ordinal in ordinals else None
 
 
 def new_file(folder: Path, header: dict[str, Any]) -> Path:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._catalog import choose_metrics
+from .._devices.cuda_view import Finder
 from .._devices.lookup import Devices, reusable
 from .._devices.selection import select, select_unnumbered
 from .._quantities import parse_size
@@ -40,7 +41,8 @@ class Timeline:
 
     Args:
         folder: Where to keep a file that outlives the process, for `gpuprobe report`.
-        devices: Devices as `gpuprobe.device` takes them; by default the visible ones.
+        devices: Devices as `gpuprobe.device` takes them. By default the visible ones, or under a
+            launcher only the rank's own, where that is known.
         metrics: Further names from `gpuprobe.CATALOG`.
         interval: Seconds between samples: one number, or a dict by metric.
         synchronize: Wait for torch's CUDA work at both ends of every span.
@@ -221,8 +223,12 @@ class Timeline:
         return self._native
 
     def _find_gpus(self) -> Gpus | None:
+        from .own_gpu import own_ordinal
+
         try:
-            self._gpus = Gpus(select(self._devices), self._metrics, self._interval)
+            finder = Finder()
+            devices = own_ordinal(finder) if self._devices is None else self._devices
+            self._gpus = Gpus(select(devices, finder), self._metrics, self._interval)
             self._gpus.start()
         except GpuProbeError as error:
             if self._gpus:

@@ -8,11 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from .. import _core
-from .._devices.lookup import device_count
-from .._launch.reading import read_launch
-from .._timeline.process import own_ordinal
 from .._timeline.timeline import Timeline
-from ..errors import GpuProbeError
 
 BROKE_OFF = "its training broke off"
 
@@ -57,7 +53,7 @@ class Training:
 
     Args:
         folder: Where to keep a file that outlives the process, for `gpuprobe report`.
-        **options: As for `Timeline`. Under a launcher, `devices` is by default the rank's own GPU.
+        **options: As for `Timeline`.
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, **options: Any) -> None:
@@ -74,7 +70,7 @@ class Training:
 
     def _start(self, trainer: Hashable) -> None:
         self._stop(trainer, BROKE_OFF)
-        timeline = Timeline(self._folder, **{"devices": _own_gpu(), **self._options})
+        timeline = Timeline(self._folder, **self._options)
         self._runs[trainer] = run = Run(timeline)
         self.timeline = timeline.start()
         run.begin("train")
@@ -94,12 +90,3 @@ class Training:
 
     def _spans(self, trainer: Hashable) -> Spans:
         return self._runs.get(trainer, self._untrained)
-
-
-def _own_gpu() -> int | None:
-    """None stands for all the visible ones."""
-    try:
-        ordinal = own_ordinal() if (read_launch().world_size or 1) > 1 else None
-        return ordinal if ordinal is not None and ordinal < device_count() else None
-    except GpuProbeError:
-        return None  # The timeline will say why.

@@ -40,7 +40,8 @@ dist.destroy_process_group()
 
 
 @pytest.mark.slow
-def test_under_torchrun(gpu_sim, torchrun, tmp_path):
+def test_under_torchrun(gpu_sim, visible, torchrun, tmp_path):
+    visible("0,1,2")
     for card in gpu_sim.gpus:
         card.sm_clock, card.clock_reasons = 1980, 0
     gpu_sim.gpus[2].sm_clock, gpu_sim.gpus[2].clock_reasons = 700, 0x20

@@ -16,6 +16,7 @@ from ..._recording.writing import Recording
 from ..._sampling.sampler import BudgetedSampler
 from ..._threads import start_thread
 from ..._timeline.endings import signal_name
+from ..._timeline.own_gpu import own_ordinal
 from ..._timeline.timeline import Timeline
 from ..._usage.measure import measure
 from .._child import check_program, run_command
@@ -66,9 +67,11 @@ def _record_timeline(options: argparse.Namespace) -> int:
     command = options.command
     if command:
         check_program(command[0])
+    finder = finder_of(options)
+    devices = own_ordinal(finder) if options.devices is None else options.devices
     timeline = Timeline(
         options.timeline,
-        devices=select_numbered(options.devices, finder_of(options)),
+        devices=select_numbered(devices, finder),
         metrics=[_source(name, command) for name in more_metrics(options, ())],
         interval=options.interval if options.has_interval else None,
     )
