@@ -12,7 +12,7 @@ from functools import wraps
 from _ctypes import CFuncPtr as _CFuncPtr
 
 from .. import _core
-from . import _driver, _structs
+from . import _driver, _options, _structs
 from ._alias import install as install
 from ._base import *
 from ._base import _PrintableStructure as _PrintableStructure
@@ -38,6 +38,7 @@ _nvmlGetFunctionPointer_cache: "dict[str, Any]" = {}
 _nvmlLib_refcount = 0
 
 _core.fast_setup(globals(), _CFuncPtr, _structs.c_nvmlDevice_t(), _driver.max_ages)
+_options.take_inherited_options()  # Now, so that the program's own settings come after them.
 
 # Through globals(), so that type checkers, which cannot follow it, go by the imports above.
 globals()["__all__"] = [

@@ -7,37 +7,17 @@ import zipfile
 from runpy import _run_module_as_main  # type: ignore[attr-defined]
 
 from ._alias import install
-from ._keeping import configure
+from ._options import pass_to_children, take_inherited_options, take_options
 
 _USAGE = """usage: python -m gpuprobe.pynvml [OPTION...] SCRIPT [ARGUMENT...]
        python -m gpuprobe.pynvml [OPTION...] -m MODULE [ARGUMENT...]
 
-Runs the program as Python would, with `import pynvml` giving gpuprobe.pynvml.
+Runs the program as Python would, with `import pynvml` giving gpuprobe.pynvml,
+there and in the interpreters that it starts.
 
   --max-age SECONDS  give a reading again while it is at most this old; or by metric,
                      such as --max-age power=0.05,temperature=1
   --keep-open        hold NVML between the program's shutdowns and inits"""
-
-
-def _take_options(words: list[str]) -> None:
-    """By hand, since argparse would also look at the program's own options."""
-    while words and words[0].startswith("--"):
-        option, has_value, value = words.pop(0).partition("=")
-        if option == "--keep-open" and not has_value:
-            configure(keep_open=True)
-        elif option == "--max-age" and (has_value or words):
-            configure(_parse_max_age(value if has_value else words.pop(0)))
-        else:
-            raise ValueError(f"Cannot use the option {option} like that.")
-
-
-def _parse_max_age(text: str) -> float | dict[str, float]:
-    try:
-        if "=" not in text:
-            return float(text)
-        return {name.strip(): float(age) for name, age in (p.split("=") for p in text.split(","))}
-    except ValueError:
-        raise ValueError(f"--max-age is such as 0.05 or power=0.05, not {text!r}.") from None
 
 
 def main(words: list[str]) -> int:
@@ -46,7 +26,7 @@ def main(words: list[str]) -> int:
         print(_USAGE)
         return 0
     try:
-        _take_options(words)
+        options = take_inherited_options() | take_options(words)
     except ValueError as error:
         print(error, _USAGE, sep="\n", file=sys.stderr)
         return 2
@@ -57,6 +37,7 @@ def main(words: list[str]) -> int:
         return 2
 
     install()
+    pass_to_children(options)
     sys.argv[:] = words
     # runpy's public functions put __main__ back at the end, while threads may still need it.
     program = sys.modules["__main__"] = types.ModuleType("__main__")
