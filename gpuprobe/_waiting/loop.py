@@ -48,7 +48,8 @@ class _Waker:
         self, loop: asyncio.AbstractEventLoop, batch: _core._Batch, seconds: float
     ) -> None:
         if not self._waiting:
-            loop.add_reader(self._reader, self._on_wakeup)
+            # By number: given the socket, asyncio formats it for an error that it then ignores.
+            loop.add_reader(self._reader.fileno(), self._on_wakeup)
         done, end = loop.create_future(), loop.time() + seconds
         self._waiting[done] = batch
         timer: asyncio.TimerHandle
@@ -69,7 +70,7 @@ class _Waker:
             timer.cancel()
             del self._waiting[done]
             if not self._waiting and not loop.is_closed():
-                loop.remove_reader(self._reader)
+                loop.remove_reader(self._reader.fileno())
 
     def _on_wakeup(self) -> None:
         with suppress(BlockingIOError):
