@@ -15,7 +15,7 @@ from ._sampling.wait import waiting_for_memory
 from ._waiting.steps import Steps, finding
 
 if TYPE_CHECKING:
-    from ._claims.block import AsyncClaim
+    from ._claims.async_block import AsyncClaim
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ def claim(
     timeout: float | None = None,
 ) -> AsyncClaim:
     """As `gpuprobe.claim`, with the same arguments, result and errors, for `async with`."""
-    from ._claims.block import AsyncClaim
+    from ._claims.async_block import AsyncClaim
     from ._claims.request import Request
 
     return AsyncClaim(Request(count, free, share, devices, timeout, nvlink))

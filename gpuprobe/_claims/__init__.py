@@ -2,7 +2,8 @@
 
 range_locks.py is the kernel's locks. ledger.py keeps holds and waiters in them, in the layouts of
 lock_records.py and wait_queue.py. conditions.py asks the driver, search.py waits, choosing.py
-decides, and block.py is the `with` block.
+decides, and block.py is the `with` block. async_block.py is that of asyncio, whose claims take
+turns (turns.py) and whose bookings share a record (joint_ledger.py).
 """
 
 from __future__ import annotations

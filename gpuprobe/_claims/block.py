@@ -1,28 +1,28 @@
-"""A claim, as the `with` block of a thread or of asyncio."""
+"""A claim, as the `with` block of a thread."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from .._core import undone_on_error
 from .._devices.device import Device
 from .._devices.inventory import as_cuda_has_it
 from .._waiting.steps import Steps, run_and_tidy
 from .ledger import INSIDE_VARIABLE, Ledger
-from .request import Request
+from .request import IN_USE, Request
 from .search import Search
-
-T = TypeVar("T")
 
 
 class _InUseError(RuntimeError):
     pass
 
 
-class _Claim:
+class Claim:
+    """What `gpuprobe.claim` returns. The waiting begins when the block is entered."""
+
     def __init__(self, request: Request, on_wait: Callable[[str], None] | None = None) -> None:
         self._request, self._on_wait = request, on_wait
         self._ledger: Ledger | None = None
@@ -48,13 +48,13 @@ class _Claim:
         self._ledger.name_holder(pid)
 
     @contextmanager
-    def _taking(self, may_block: bool) -> Iterator[Steps[list[Device]]]:
+    def _taking(self) -> Iterator[Steps[list[Device]]]:
         if self._ledger:
-            raise _InUseError("This claim is in use. Call claim() again for another.")
+            raise _InUseError(IN_USE)
         ledger = self._ledger = Ledger()
         try:
             search = self._search = Search(self._request, ledger)
-            with closing(search.taking(may_block, self._on_wait)) as steps:
+            with closing(search.taking(True, self._on_wait)) as steps:
                 yield steps
         except BaseException:
             self._end(ledger)
@@ -80,14 +80,10 @@ class _Claim:
         if not isinstance(error, _InUseError):
             self._end(self._ledger)
 
-
-class Claim(_Claim):
-    """What `gpuprobe.claim` returns. The waiting begins when the block is entered."""
-
     # A claim outlives its object, so nothing else would end one that Ctrl-C has left half done.
     def __enter__(self) -> list[Device]:
         try:  # Not undone_on_error: after a native __enter__, Python 3.14 can skip __exit__.
-            with self._taking(may_block=True) as steps:
+            with self._taking() as steps:
                 self._gpus = run_and_tidy(steps)
             return list(self._gpus)
         except BaseException as error:
@@ -99,23 +95,4 @@ class Claim(_Claim):
             run_and_tidy(steps)
 
     if not TYPE_CHECKING:
-        __exit__ = undone_on_error(__exit__, _Claim._undo)
-
-
-class AsyncClaim(_Claim):
-    """What `gpuprobe.aio.claim` returns."""
-
-    async def __aenter__(self) -> list[Device]:
-        with self._taking(may_block=False) as steps:
-            self._gpus = await _run_on_loop(steps)
-        return list(self._gpus)
-
-    async def __aexit__(self, *exception: object) -> None:
-        with self._leaving() as steps:
-            await _run_on_loop(steps)
-
-
-async def _run_on_loop(steps: Steps[T]) -> T:
-    from .._waiting.loop import run_on_loop  # By now the program has imported asyncio itself.
-
-    return await run_on_loop(steps)
+        __exit__ = undone_on_error(__exit__, _undo)

@@ -28,6 +28,7 @@ class Condition:
     compute_mode = 0
 
     def __init__(self) -> None:
+        self.asked_at = _core.awake_now()
         # Process lists from before the memory was read, and perhaps after. Empty if there is none.
         self.lists: list[list[_core._NamedProcess]] = []
 

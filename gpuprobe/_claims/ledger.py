@@ -49,8 +49,8 @@ def read_holds(locks: RangeLocks, rows: Iterable[str]) -> Iterator[Hold]:
 class Ledger:
     """One claim's entries, and its view of the others'."""
 
-    def __init__(self) -> None:
-        self.locks = RangeLocks(create=True)
+    def __init__(self, path: str | None = None) -> None:
+        self.locks = RangeLocks(create=True, path=path)
         self.token = lock_records.random_number()
         self._waiter = Waiter()
         words = os.environ.get(INSIDE_VARIABLE, "").split(",")
@@ -62,11 +62,15 @@ class Ledger:
             _bookers.discard(self)
             self.locks.close()
 
+    def close_folder(self) -> None:
+        """Leaves the lines and frees the descriptor, until `follow_folder`."""
+        self.wait_for(())
+        self.locks.close()
+
     def follow_folder(self) -> None:
         """For a waiter: moves to the new folder if a cleaner has removed the old."""
         if not self.locks.is_current():
-            self.wait_for(())
-            self.locks.close()
+            self.close_folder()
             self.locks = RangeLocks(create=True)
 
     def bookings(self, place: Place) -> list[Hold] | None:
@@ -89,8 +93,11 @@ class Ledger:
         holds = read_holds(self.locks, place.conflicts) if self.inside else ()
         return sum(hold.booked for hold in holds if hold.token in self.inside)
 
-    def hold(self, sizes: Mapping[Place, tuple[int, int]]) -> bool:
-        """Posts what is booked, and the baseline. False if a device has no room for a record."""
+    def hold(self, sizes: Mapping[Place, tuple[int, int]], asked_at: float = 0) -> bool:
+        """Posts what is booked, and the baseline. False if a device has no room for a record.
+
+        No baseline was read before `asked_at`.
+        """
         rows = {row: size for place, size in sizes.items() for row in place.rows}
         who = os.getpid(), pid_namespace(), os.geteuid()
         with no_fork:
@@ -124,11 +131,11 @@ class Ledger:
         """Keeps what this booking has allocated, of the process's `usage`, from filling others."""
         row = place.rows[0]
         with no_fork:
-            ours = self._posted[row][1]
-            is_known = lock_records.LARGEST not in (usage, ours.baseline)
-            left = min(usage - ours.baseline, ours.booked) if is_known else ours.booked
+            booked, baseline = self._size(place)
+            is_known = lock_records.LARGEST not in (usage, baseline)
+            left = min(usage - baseline, booked) if is_known else booked
             for sibling in self._siblings(row) if left > 0 else ():
-                sibling._amend(row, "baseline", sibling._posted[row][1].baseline + left)
+                sibling._exclude(row, left)
 
     def count_ahead(self, place: Place, most: int) -> int:
         """How many earlier claims wait for the device."""
@@ -158,6 +165,15 @@ class Ledger:
         rows = [row for place in places for row in place.rows]
         rows += [_SEVERAL] if rows and count > 1 else []
         self._waiter.stand_in(self.locks, rows + [_WATCHING + place.rows[0] for place in watched])
+
+    def _size(self, place: Place) -> tuple[int, int]:
+        """What this claim has booked, and its baseline."""
+        hold = self._posted[place.rows[0]][1]
+        return hold.booked, hold.baseline
+
+    def _exclude(self, row: str, left: int) -> None:
+        """Keeps so many bytes, which an ended booking has left, from filling this one."""
+        self._amend(row, "baseline", self._posted[row][1].baseline + left)
 
     def _siblings(self, row: str) -> list[Ledger]:
         # A forked child has its parent's ledgers, but not their locks.

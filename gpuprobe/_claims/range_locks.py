@@ -51,13 +51,13 @@ def folder() -> str:
 class RangeLocks:
     """One claim's locks. It reads everybody's but its own."""
 
-    def __init__(self, *, create: bool) -> None:
+    def __init__(self, *, create: bool, path: str | None = None) -> None:
         if not HAS_LOCKS:
             raise NotSupportedError(
                 f"Claims need Linux's file locks, which {sys.platform} lacks. To wait for room "
                 "without reserving it, use gpuprobe.wait_for_memory."
             )
-        self.path = folder()
+        self.path = path or folder()
         with no_fork:
             self.descriptor = _open_folder(self.path, create)
             _open_locks.add(self)

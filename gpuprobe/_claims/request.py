@@ -10,6 +10,8 @@ from .._devices.lookup import Devices, reusable
 from .._quantities import MemorySize
 from .._waiting import ENDLESS
 
+IN_USE = "This claim is in use. Call claim() again for another."
+
 
 class Request:
     """The arguments of `claim`, checked."""

@@ -23,6 +23,7 @@ from .choosing import Chooser
 from .conditions import Condition, ConditionReader, affordable_interval
 from .ledger import Hold, Ledger, read_holds
 from .lock_records import LARGEST, random_number
+from .places import Place
 from .report import identify
 from .request import Request
 from .verdicts import Verdict, judge, name_some
@@ -49,8 +50,9 @@ class Search:
     for that holder, which may be waiting for this claim.
     """
 
-    def __init__(self, request: Request, ledger: Ledger) -> None:
+    def __init__(self, request: Request, ledger: Ledger, deadline: Deadline | None = None) -> None:
         self._request, self._ledger = request, ledger
+        self._deadline = deadline or Deadline(request.timeout)
         self._reader, self._chooser = ConditionReader(), Chooser(request)
         self._capacities: dict[Device, int] = {}
         self._totals: defaultdict[Device, int] = defaultdict(int)
@@ -65,52 +67,95 @@ class Search:
         self._last_sound = math.inf  # When enough of the devices were last without a fault.
 
     def taking(self, may_block: bool, on_wait: Callable[[str], None] | None) -> Steps[list[Device]]:
-        request, deadline = self._request, Deadline(self._request.timeout)
+        chosen = yield from self.starting(may_block)
+        while not chosen:
+            pause = self.stand_in_line()
+            if on_wait:
+                on_wait(f"waiting for {self._request}:{self._explain()}")
+                on_wait = None
+            yield None, pause
+            chosen = yield from self.looking_again(may_block)
+        return chosen
+
+    def starting(self, may_block: bool, likely: Device | None = None) -> Steps[list[Device]]:
+        """The first look. It gives the devices that it has taken, or none if it must wait.
+
+        If the `likely` device meets the claim, it does not look at the others.
+        """
         try:
-            # Even a timeout of 0 gets one look.
-            yield from self._listing(max(request.timeout, _core.PATIENCE), may_block)
+            # Even a timeout of 0 gets one look. The error quotes these seconds.
+            seconds = max(round(self._deadline.left(), 2), _core.PATIENCE)
+            yield from self._listing(seconds, may_block)
         except DriverTimeoutError as error:
             raise SilentWaitError(str(error)) from None
-        if request.free:
+        if likely and (place := self._candidates.places.get(likely)):
+            chosen = yield from self._choosing({likely: place}, is_last=False)
+            if chosen and (yield from self._securing(chosen)):
+                return chosen
+        if self._request.free:
             yield from self._reading(self._candidates.places, lists=0)
         self._check_not_booked_for_us()
+        return (yield from self._looking())
 
-        retries = Deadline(deadline.left() + _RETRY_FOR)
-        while True:
-            if chosen := (yield from self._choosing(is_last=not deadline.left())):
-                if (yield from self._securing(chosen)):
-                    self._ledger.wait_for(())
-                    return chosen
-                if not retries.left():
-                    break
-                yield None, _LOOK_EVERY * random_number() / LARGEST  # So as not to race again.
-                continue
-            if not deadline.left():
-                break
-            self._check_faults()
-            self._queue_up()
-            if on_wait:
-                on_wait(f"waiting for {request}:{self._explain()}")
-                on_wait = None
-            yield None, min(deadline.left(), self._pause())
-            self._ledger.follow_folder()
-            if self._lacks_names() and time.monotonic() > self._listed_at + _LIST_EVERY:
-                with suppress(GpuProbeError):
-                    yield from self._listing(_core.PATIENCE, may_block, lists_all=True)
-        raise WaitTimeoutError(
-            f"Could not claim {request} within {request.timeout:g} s:{self._explain()}"
-        )
+    def rooms_after(self, taken: list[Device]) -> dict[Device, int]:
+        """What is left to book on the devices that it has looked at."""
+        return {
+            gpu: verdict.room - (gpu in taken) * self._request.needed_of(self._totals[gpu])
+            for gpu, verdict in self._verdicts.items()
+        }
+
+    def stand_in_line(self) -> float:
+        """After a look that took nothing. It gives the seconds until the next."""
+        self._queue_up()
+        return min(self._deadline.left(), self._pause())
+
+    def looking_again(self, may_block: bool) -> Steps[list[Device]]:
+        self._ledger.follow_folder()
+        if self._lacks_names() and time.monotonic() > self._listed_at + _LIST_EVERY:
+            with suppress(GpuProbeError):
+                yield from self._listing(_core.PATIENCE, may_block, lists_all=True)
+        return (yield from self._looking())
 
     def leaving(self, gpus: list[Device]) -> Steps[None]:
-        """Before a booking ends: what it leaves allocated must not fill the process's others."""
-        places, knows_pids = self._candidates.places, self._candidates.knows_pids
-        shared = [gpu for gpu in gpus if self._ledger.has_siblings(places[gpu])]
-        found = {gpu: Condition() for gpu in shared}
+        found = self.shared_with_siblings(gpus)
         try:
-            yield from self._reader.listing(found)
-        finally:  # Without a list, as when it is cancelled, all of the booking may be left.
-            for gpu, condition in found.items():
-                self._ledger.leave_behind(places[gpu], own_baseline(condition, knows_pids))
+            yield from self.listing_processes(found)
+        finally:
+            self.leave_behind(found)
+
+    def shared_with_siblings(self, gpus: list[Device]) -> dict[Device, Condition]:
+        """An empty condition for each of these on which the process has another booking."""
+        places = self._candidates.places
+        return {gpu: Condition() for gpu in gpus if self._ledger.has_siblings(places[gpu])}
+
+    def listing_processes(self, found: dict[Device, Condition]) -> Steps[None]:
+        return self._reader.listing(found)
+
+    def leave_behind(self, found: dict[Device, Condition]) -> None:
+        """Before a booking ends: what it leaves allocated must not fill the process's others.
+
+        Without a list of processes, as when it is cancelled, all of the booking may be left.
+        """
+        places, knows_pids = self._candidates.places, self._candidates.knows_pids
+        for gpu, condition in found.items():
+            self._ledger.leave_behind(places[gpu], own_baseline(condition, knows_pids))
+
+    def _looking(self) -> Steps[list[Device]]:
+        request, deadline = self._request, self._deadline
+        places, retries = self._candidates.places, Deadline(deadline.left() + _RETRY_FOR)
+        while chosen := (yield from self._choosing(places, is_last=not deadline.left())):
+            if (yield from self._securing(chosen)):
+                self._ledger.wait_for(())
+                return chosen
+            if not retries.left():
+                break
+            yield None, _LOOK_EVERY * random_number() / LARGEST  # So as not to race again.
+        if not deadline.left():
+            raise WaitTimeoutError(
+                f"Could not claim {request} within {request.timeout:g} s:{self._explain()}"
+            )
+        self._check_faults()
+        return []
 
     def _lacks_names(self) -> bool:
         """Our family may hold a device that the listing did not wait for."""
@@ -126,9 +171,9 @@ class Search:
         finally:
             self._listed_at = time.monotonic()
 
-    def _choosing(self, is_last: bool) -> Steps[list[Device]]:
+    def _choosing(self, places: dict[Device, Place], is_last: bool) -> Steps[list[Device]]:
         """The best devices, or none unless enough of them suit."""
-        places, unsettled = self._candidates.places, {}
+        unsettled = {}
         if self._request.nvlink:
             everyone = [*places, *self._candidates.nameless]
             yield from self._chooser.following([*filter(self._may_fit, everyone)])
@@ -172,7 +217,8 @@ class Search:
             for gpu in chosen
         }
         is_overtaken = any(map(self._is_overtaken, chosen))
-        if not is_overtaken and ledger.hold(sizes):
+        asked_at = min(self._conditions[gpu].asked_at for gpu in chosen)
+        if not is_overtaken and ledger.hold(sizes, asked_at):
             # Before the driver is read, so that a booker who leaves meanwhile still counts.
             bookings = {gpu: each for gpu in chosen if (each := self._bookings(gpu)) is not None}
             if len(bookings) == len(chosen):

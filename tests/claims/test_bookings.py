@@ -100,7 +100,7 @@ class TestBookings:
                 steps = Search(request, ledger)
                 # The first look is let through, so that all rests on the second.
                 steps._is_overtaken = lambda gpu: False
-                steps._choosing = lambda is_last, steps=steps: self.choosing_blindly(steps)
+                steps._choosing = lambda places, is_last, steps=steps: self.choosing_blindly(steps)
                 with pytest.raises(AssertionError, match="refused"):
                     for step, (batch, _) in enumerate(steps.taking(True, None)):
                         assert batch, "refused"

@@ -1,12 +1,13 @@
 """Claims of this code and of a build of release 9db1d55, on one host."""
 
+import asyncio
 import sys
 
 import pytest
 from claiming import HOLD, attempt, folder, in_thread, start, wait_for_line  # noqa: F401
 from support import ROOT, UNOPTIMISED, run
 
-from gpuprobe import claim
+from gpuprobe import aio, claim
 
 RELEASE = "9db1d55"
 WHOLE, BOOKING = {}, {"free": "50GiB", "share": True}  # Two such bookings do not fit.
@@ -61,3 +62,16 @@ def test_they_wait_in_one_line(release, start):  # noqa: F811
         first.kill()
         assert second.outcome() == [0]
     assert third.stdout.readline().startswith("GPU-")
+
+
+def test_it_honours_a_joint_record_as_that_grows_and_shrinks(release, start):  # noqa: F811
+    def theirs():
+        return start(HOLD.format(f"**{BOOKING}, timeout=0"), under=release).communicate("")
+
+    async def main():
+        async with aio.claim(free="20GiB", share=True):
+            async with aio.claim(free="20GiB", share=True):
+                assert "for 40.0 GiB" in theirs()[1]
+            assert theirs()[0].startswith("GPU-")
+
+    asyncio.run(main())
