@@ -19,6 +19,7 @@ import gpuprobe
 from gpuprobe._devices.inventory import inventory
 
 from . import (
+    busy,
     claims,
     defaults,
     dropin,
@@ -43,6 +44,7 @@ from .harness import Bench, Result
 # Each has `run(bench, driver)`, `run_without_driver(bench)`, or both.
 SUITES = {
     "defaults": defaults,
+    "busy": busy,
     "held": held,
     "energy": energy,
     "startup": startup,

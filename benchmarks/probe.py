@@ -42,7 +42,7 @@ _SINGLE_CALLS: list[tuple[str, dict[str, str], dict[str, float]]] = [
     ("gpu.memory().free", _FREE, {PYNVML: 5}),
     ("gpuprobe.get_free_memory_bytes(0)", _FREE, {PYNVML: 6}),
     ("gpuprobe.get_device_uuid(0)", _UUID, {PYNVML: 6}),
-    ("gpu.read('power')", _POWER, {}),
+    ("gpu.read('power')", _POWER, {BINDINGS: 1 / 1.2}),
     *(
         (f"dropin.nvmlDevice{call}".replace("handle", "our_handle"), peers, {PYNVML: factor})
         for call, peers, factor in _DROPIN

@@ -20,6 +20,7 @@ void call_in_forked_children(void (*handler)()) noexcept;
 // Starts a detached thread that receives no signal, so that Ctrl-C reaches the program's own.
 void start_thread(const char* name, std::function<void()> body);
 // An id stays alive until the kernel has stopped counting its thread. Only Linux tells.
+double cpu_seconds_of_other_threads();
 long this_thread_id();
 bool is_thread_alive(long id);
 

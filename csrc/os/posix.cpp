@@ -188,4 +188,13 @@ std::optional<Memory> memory() {
   return Memory{total_kib * 1024, available_kib * 1024};
 }
 
+double cpu_seconds_of_other_threads() {
+  const auto seconds = [](clockid_t clock) {
+    timespec time{};
+    clock_gettime(clock, &time);
+    return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+  };
+  return seconds(CLOCK_PROCESS_CPUTIME_ID) - seconds(CLOCK_THREAD_CPUTIME_ID);
+}
+
 }  // namespace gpuprobe::os

@@ -62,4 +62,17 @@ bool is_wsl() { return false; }
 int count_device_nodes(const std::string&) { return 0; }
 std::optional<Memory> memory() { return std::nullopt; }
 
+double cpu_seconds_of_other_threads() {
+  const auto seconds = [](auto get_times, HANDLE handle) {
+    FILETIME unused, kernel{}, user{};
+    get_times(handle, &unused, &unused, &kernel, &user);
+    const auto ticks = [](FILETIME time) {
+      return time.dwHighDateTime * 0x1p32 + time.dwLowDateTime;
+    };
+    return 1e-7 * (ticks(kernel) + ticks(user));
+  };
+  return seconds(GetProcessTimes, GetCurrentProcess()) -
+         seconds(GetThreadTimes, GetCurrentThread());
+}
+
 }  // namespace gpuprobe::os

@@ -27,6 +27,7 @@ void register_events(py::module_& module);
 void register_latest(py::module_& module);
 void register_span(py::module_& module);
 void register_timeline(py::module_& module);
+void register_forwarding(py::module_& module);
 void register_dropin(py::module_& module);
 void forget_span_names();
 void unlock_pybind11_in_forked_children();

@@ -1,12 +1,15 @@
 #include "python/catalog.hpp"
 
+#include <algorithm>
+
 #include "python/gil.hpp"
 
 namespace gpuprobe::python {
 namespace {
 
 struct Names {
-  py::dict ids;  // It never changes after the import.
+  py::dict ids;                     // It never changes after the import.
+  std::vector<PyObject*> interned;  // Its keys.
   py::object unknown_metric = py::module_::import("gpuprobe.errors").attr("unknown_metric");
 };
 Names* by_name = nullptr;  // Never destroyed: it holds Python objects.
@@ -22,6 +25,11 @@ py::object describe_metric(const std::string& name) {
 }  // namespace
 
 reading::MetricId metric_named(PyObject* name) {
+  const auto* const first = by_name->interned.data();
+  const auto* const end = first + std::min<std::size_t>(by_name->interned.size(), 16);
+  // The commonest come first, and a name in source code is interned too.
+  if (const auto* found = std::find(first, end, name); found != end)
+    return static_cast<reading::MetricId>(found - first);
   PyObject* id =
       PyUnicode_Check(name) ? PyDict_GetItemWithError(by_name->ids.ptr(), name) : nullptr;
   if (id) return PyLong_AsSize_t(id);
@@ -43,7 +51,9 @@ std::vector<reading::MetricId> metrics_named(const py::tuple& names) {
 void register_catalog(py::module_& module) {
   by_name = new Names;
   for (reading::MetricId id = 0; id < reading::metric_count(); ++id) {
-    by_name->ids[interned(reading::metric(id).name)] = id;
+    const py::object name = interned(reading::metric(id).name);
+    by_name->ids[name] = id;
+    by_name->interned.push_back(name.ptr());
   }
   module.attr("METRIC_NAMES") = py::tuple(by_name->ids);
   module.def("describe_metric", describe_metric, "name"_a);

@@ -7,7 +7,7 @@
 #include "python/arguments.hpp"
 #include "python/catalog.hpp"
 #include "python/errors.hpp"
-#include "python/gil.hpp"
+#include "python/plain_call.hpp"
 #include "python/records.hpp"
 #include "python/waiting.hpp"
 
@@ -34,7 +34,7 @@ GPUPROBE_HOT PyObject* reading(PyObject* self, const char* action) {
     reading::Device& device = *native_of(self);
     decltype(value_of(read)) value{};
     const auto query = [&](const nvml::Target& target) { return read(target, value); };
-    const nvml::Status status = without_gil([&] { return device.ask(query); });
+    const nvml::Status status = plain_call([&] { return device.ask(query); });
     return nvml::ok(status) ? to_python(value) : raise_status(status, action, self);
   });
 }
@@ -46,8 +46,9 @@ nvml::Status read_free_memory(const nvml::Target& target, unsigned long long& by
   return status;
 }
 
-nvml::Reading read_here(reading::MetricId id, reading::Device& device) {
-  return without_gil([&] { return reading::read_directly(id, device); });
+GPUPROBE_HOT nvml::Reading read_here(reading::MetricId id, reading::Device& device) {
+  return plain_call([&] { return reading::read_directly(id, device); },
+                    [&] { return reading::plan_of(id)->is_quick(device); });
 }
 
 PyObject* memory(PyObject* self, PyObject*) {
@@ -77,8 +78,9 @@ PyObject* processes(PyObject* self, PyObject*) {
   return reading<nvml::read_processes>(self, "list the processes");
 }
 
-nvml::Reading read_by_worker(const std::shared_ptr<const reading::Plan>& plan,
-                             const std::shared_ptr<reading::Device>& device, double timeout) {
+GPUPROBE_APART nvml::Reading read_by_worker(const std::shared_ptr<const reading::Plan>& plan,
+                                            const std::shared_ptr<reading::Device>& device,
+                                            double timeout) {
   nvml::session::prepare();
   const Posted readout(std::make_shared<reading::Readout>(plan, reading::Devices{device}));
   readout->start();
@@ -198,7 +200,7 @@ void define_fact(py::module_& module, const char* name, const char* action,
     const auto query = [&](const nvml::Target& target) {
       return read(target.nvml, target.handle, value);
     };
-    check(without_gil([&] { return device.ask(query); }), action, object);
+    check(plain_call([&] { return device.ask(query); }), action, object);
     if constexpr (std::is_same_v<Value, std::string>) {
       return decode(value);
     } else {

@@ -1,6 +1,6 @@
 // The hot getters of gpuprobe.pynvml, by the shape of their C call.
 //
-// Each calls the very function pointer that ctypes would, and so needs no session. It returns None,
+// Each calls the very function that ctypes would reach, and so needs no session. It returns None,
 // and leaves the call to ctypes, at anything unusual: a replaced _nvmlGetFunctionPointer, a mock in
 // its cache, or an argument that is not a plain handle or int.
 #include <cstring>
@@ -9,7 +9,8 @@
 
 #include "nvml/processes.hpp"
 #include "python/bindings.hpp"
-#include "python/gil.hpp"
+#include "python/forwarding.hpp"
+#include "python/plain_call.hpp"
 #include "reading/response_cache.hpp"
 
 namespace gpuprobe::python {
@@ -58,6 +59,17 @@ struct {
   Py_ssize_t max_ages[1021];
 } positions;
 
+// By the symbol's address: its function in the cache, and the driver's own behind that.
+struct Resolved {
+  void* given;
+  void* own;
+};
+#ifdef Py_GIL_DISABLED
+thread_local
+#endif
+    std::array<Resolved, 1021>
+        resolved;
+
 // A ctypes object starts with the address of its bytes. The buffer protocol gives the same, slowly.
 void* bytes_of(PyObject* object) {
   struct Head {
@@ -97,7 +109,9 @@ auto find(PyObject* symbol) -> Status (*)(Parameters...) {
   const auto function = item(cache.ptr(), symbol, positions.symbols[slot]);
   // Each library has a class of its own for its functions, straight under ctypes' common one.
   if (!function || Py_TYPE(function.ptr())->tp_base != package.function_type) return nullptr;
-  return pointer_in<Status (*)(Parameters...)>(function.ptr());
+  void* const given = pointer_in<void*>(function.ptr());
+  if (resolved[slot].given != given) resolved[slot] = {given, target_of(given)};
+  return reinterpret_cast<Status (*)(Parameters...)>(resolved[slot].own);
 }
 
 template <typename... Parameters>
@@ -130,11 +144,11 @@ std::optional<unsigned> to_unsigned(PyObject* number) {
   return overflow ? std::nullopt : std::optional(static_cast<unsigned>(value));
 }
 
-// Runs `call` without the GIL, then gives `result()` or raises pynvml's error.
+// Runs `call`, then gives `result()` or raises pynvml's error.
 template <typename Call, typename Result>
 PyObject* answer(Call&& call, Result&& result) {
   return translating_exceptions([&] {
-    const Status status = without_gil(call);
+    const Status status = plain_call(call);
     if (nvml::ok(status)) return result();
     return call_python(package.check, py::int_(static_cast<int>(status)).ptr());
   });
@@ -366,7 +380,8 @@ void register_dropin(py::module_& module) {
   module.def(
       "process_record_size",
       [](const std::string& symbol, std::uintptr_t function) {
-        return without_gil([&] { return record_size(symbol, reinterpret_cast<void*>(function)); });
+        void* const target = target_of(reinterpret_cast<void*>(function));
+        return plain_call([&] { return record_size(symbol, target); });
       },
       "symbol"_a, "function"_a);
   module.def("fast_setup", fast_setup, py::arg("namespace"), py::arg("function_type"),

@@ -33,6 +33,7 @@ PYBIND11_MODULE(_bindings, module, pybind11::mod_gil_not_used()) {
   register_latest(module);
   register_span(module);
   register_timeline(module);
+  register_forwarding(module);
   register_dropin(module);
 }
 

@@ -1,4 +1,4 @@
-// Many readings at once: on the calling thread for one release of the GIL, or by the workers.
+// Many readings at once: in one plain call, or by the GPUs' workers.
 #include <pybind11/stl.h>
 
 #include <cstring>
@@ -6,7 +6,7 @@
 #include "python/arguments.hpp"
 #include "python/catalog.hpp"
 #include "python/device.hpp"
-#include "python/gil.hpp"
+#include "python/plain_call.hpp"
 #include "python/waiting.hpp"
 #include "sampling/budget.hpp"
 
@@ -73,9 +73,15 @@ PyObject* read_table(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
     for (std::size_t i = 0; i < devices.size(); ++i)
       devices[i] = native_device(PyTuple_GET_ITEM(arguments[1], i)).get();
     std::vector<nvml::Reading> readings(devices.size() * plan.metrics().size());
-    without_gil([&] {
-      reading::read_directly(plan, devices.data(), devices.size(), readings.data(), reuse);
-    });
+    plain_call(
+        [&] {
+          reading::read_directly(plan, devices.data(), devices.size(), readings.data(), reuse);
+          return true;
+        },
+        [&] {
+          const auto is_quick = [&](const auto* gpu) { return plan.is_quick(*gpu, reuse); };
+          return std::all_of(devices.begin(), devices.end(), is_quick);
+        });
     return as_table(plan, readings).release().ptr();
   });
 }

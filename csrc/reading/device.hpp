@@ -64,6 +64,12 @@ class Device {
     if (id == kEnergy) power_history_.take_counter(reading.value, ended_at);
   }
 
+  // The same for one that was not timed. Its time is that of one shortly before it.
+  void take_untimed(MetricId id, const nvml::Reading& reading) {
+    if (!nvml::ok(reading.status)) return take_untimed_failure(id, reading);
+    recent_[id].keep(reading.value, reading.time, reading.is_hosts);
+  }
+
   // Runs `query(target)` with NVML initialised and a handle that is this device's. The query's own
   // calls go `through` another table of functions, if one is given.
   template <typename Query>
@@ -91,6 +97,9 @@ class Device {
   }
   void remember(nvml::Generation generation, nvmlDevice_t handle);
 
+  GPUPROBE_APART void take_untimed_failure(MetricId id, const nvml::Reading& reading) {
+    take(id, reading, costs_[id].seconds(), os::now());
+  }
   GPUPROBE_APART void take_failure(Status status, double time);
   bool is_named(const std::string& uuid) const;
   nvmlDevice_t find_in(const nvml::GpuEntry& gpu) const;

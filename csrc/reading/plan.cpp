@@ -85,10 +85,11 @@ void Plan::begin(Device& device, GpmSamples& gpm) const {
 
 // One reading of one device. A call is made when a metric first needs it, so a fallback that nobody
 // needs never is.
+template <bool is_timed>
 class Plan::Pass {
  public:
-  Pass(const Plan& plan, Device& device, GpmSamples& gpm, const nvml::Library* through)
-      : plan_(plan), device_(device), gpm_(gpm), through_(through) {}
+  Pass(const Plan& plan, Device& device, GpmSamples& gpm, const nvml::Library* through, double now)
+      : plan_(plan), device_(device), gpm_(gpm), through_(through), now_(now) {}
 
   double now() const { return now_; }
 
@@ -102,8 +103,13 @@ class Plan::Pass {
       seconds += seconds_[output.fallback.key];
     }
     reading = checked(*output.row, reading);
-    reading.time = asked_at_[output.term.key];
-    device_.take(output.id, reading, seconds, now_);
+    if constexpr (is_timed) {
+      reading.time = asked_at_[output.term.key];
+      device_.take(output.id, reading, seconds, now_);
+    } else {
+      reading.time = now_;
+      device_.take_untimed(output.id, reading);
+    }
     return reading;
   }
 
@@ -162,6 +168,7 @@ class Plan::Pass {
         },
         through_);
     if (!nvml::ok(status)) std::fill_n(results, count, Reading::failed(status));
+    if constexpr (!is_timed) return 0;
     const double asked_at = std::exchange(now_, os::now());
     const double seconds = now_ - asked_at - gpm_.take_sleep();
     if (seconds < kCostly) return seconds;
@@ -180,7 +187,7 @@ class Plan::Pass {
   Device& device_;
   GpmSamples& gpm_;
   const nvml::Library* const through_;
-  double now_ = os::now();
+  double now_;
   // By key. The arrays are left uninitialised until it is answered.
   std::bitset<nvml::kMostKeys> is_answered_;
   Reading answers_[nvml::kMostKeys];
@@ -190,11 +197,27 @@ class Plan::Pass {
 
 void Plan::read(Device& device, workers::Lane lane, GpmSamples& gpm, Reading* readings, Reuse reuse,
                 const nvml::Library* through) const {
-  Pass pass(*this, device, gpm, through);
+  Pass<true> pass(*this, device, gpm, through, os::now());
   for (const Output& output : outputs(lane)) {
     const std::optional<Reading> recent = reusable(device, output.id, reuse, pass.now());
     readings[output.position] = recent ? *recent : pass.read(output);
   }
+}
+
+GPUPROBE_HOT bool Plan::read_untimed(Device& device, Reading* readings) const {
+  const double tick = os::coarse_now();
+  double asked_at = tick;
+  for (const Output& output : quick_) {
+    const double last = device.recent(output.id).asked_at();
+    if (last < tick || last == os::kNever || output.id == kEnergy ||
+        device.cost(output.id).is_costly())
+      return false;
+    asked_at = std::max(asked_at, last);
+  }
+  GpmSamples unused;
+  Pass<false> pass(*this, device, unused, nullptr, asked_at);
+  for (const Output& output : quick_) readings[output.position] = pass.read(output);
+  return true;
 }
 
 bool Plan::recall(const Device& device, workers::Lane lane, double max_age,
@@ -233,7 +256,8 @@ void read_directly(const Plan& plan, Device* const* devices, std::size_t count, 
   // Last, so that they are the newest.
   GpmSamples unused;
   for (std::size_t i = 0; i < count; ++i) {
-    plan.read(*devices[i], workers::Lane::kQuick, unused, readings + i * width, reuse);
+    if (reuse.max_age > 0 || !plan.read_untimed(*devices[i], readings + i * width))
+      plan.read(*devices[i], workers::Lane::kQuick, unused, readings + i * width, reuse);
   }
 }
 
@@ -253,9 +277,11 @@ const auto* const kSinglePlans = [] {
 const std::shared_ptr<const Plan>& plan_of(MetricId id) { return (*kSinglePlans)[id]; }
 
 Reading read_directly(MetricId id, Device& device) {
+  const Plan& plan = *plan_of(id);
   Device* const devices[] = {&device};
   Reading reading{};
-  read_directly(*plan_of(id), devices, 1, &reading);
+  if (plan.uses(workers::Lane::kSlow) || !plan.read_untimed(device, &reading))
+    read_directly(plan, devices, 1, &reading);
   return reading;
 }
 

@@ -20,6 +20,8 @@ struct Reuse {
   bool within_period = false;  // A costly value may be as old as its sensor's period instead.
 };
 
+constexpr double kLongestQuick = 1e-3;  // Seconds.
+
 class Plan {
  public:
   using Subset = std::bitset<kMostMetrics>;  // Of positions in a plan's metrics.
@@ -35,10 +37,17 @@ class Plan {
   // Fills the readings of the lane's metrics. `readings` has a place for each of metrics().
   void read(Device& device, workers::Lane lane, GpmSamples& gpm, Reading* readings,
             Reuse reuse = {}, const nvml::Library* through = nullptr) const;
+  // For a caller in a tight loop: false, or the same as read() of the quick lane but for the clock.
+  // That takes a third of a cheap call's time, and is read only once in each of the kernel's ticks.
+  bool read_untimed(Device& device, Reading* readings) const;
   // Whether it could fill them all from recent values.
   bool recall(const Device& device, workers::Lane lane, double max_age, Reading* readings) const;
   // The seconds that read() can be expected to spend on costly calls.
   double cost(const Device& device, workers::Lane lane, Reuse reuse = {}) const;
+  bool is_quick(const Device& device, Reuse reuse = {}) const {
+    return !uses(workers::Lane::kSlow) &&
+           cost(device, workers::Lane::kQuick, reuse) < kLongestQuick;
+  }
 
   // Calls `visit(position)` for each metric that read() fills.
   template <typename Visit>
@@ -47,6 +56,7 @@ class Plan {
   }
 
  private:
+  template <bool is_timed>
   class Pass;
 
   // One source, and the range of `keys_` that it is asked for.
@@ -83,8 +93,8 @@ class Plan {
 };
 
 // Reads every device on the calling thread. `readings` is by device, then by metric.
-void read_directly(const Plan& plan, Device* const* devices, std::size_t count, Reading* readings,
-                   Reuse reuse = {});
+GPUPROBE_APART void read_directly(const Plan& plan, Device* const* devices, std::size_t count,
+                                  Reading* readings, Reuse reuse = {});
 
 // The plan for that metric alone.
 const std::shared_ptr<const Plan>& plan_of(MetricId id);

@@ -41,6 +41,7 @@ Entry after_gap(Entry entry, double time, double watts) {
   entry.poll.good_until = -os::kNever;
   entry.of_since = time;
   entry.missed = {};
+  entry.counter_excess = 0;
   return advanced(entry, time, entry);
 }
 
@@ -115,7 +116,8 @@ void PowerHistory::take_power(const Poll& poll) {
   }
   if (are_alike || std::isnan(poll.mean_watts)) {
     entry.missed = {0, 0, poll.time, are_alike ? poll.time - 1 - kOldest : -os::kNever};
-    entry.usual_watts = poll.watts;
+    // Where there is no mean, the counter tells what is missed.
+    entry.usual_watts = std::max(0.0, poll.watts + (are_alike ? 0 : entry.counter_excess));
   } else if (has_moved || poll.mean_watts != last.poll.mean_watts ||
              poll.time > entry.missed.worked_out_at + kOldest) {
     work_out_missed(entry);
@@ -145,11 +147,35 @@ void PowerHistory::work_out_missed(Entry& entry) const {
   // A lone change is never timed exactly, and one before the first poll not at all.
   const double change = std::abs(entry.poll.watts - first->poll.watts);
   const double unseen = std::abs(first->poll.watts - watts_before);
+  const double drift = std::abs(entry.poll.mean_watts - first->poll.mean_watts);
   const double margin =
-      variation > 1.5 * change ? 0 : change * kSensorStep + (change > 0) * unseen / 4;
+      variation > 1.5 * change ? 0 : change * kSensorStep + std::min(unseen / 4, drift);
   // The mean shows a miss half a second late, so one that grows is taken to be greater already.
   const double growth = missed - (is_whole ? first->missed.watts : 0);
   entry.usual_watts = std::max(0.0, entry.poll.watts + beyond(missed + growth / 4, margin));
+}
+
+double PowerHistory::counter_excess(const Entry& entry) const {
+  double least = os::kNever, most = 0;
+  for (std::uint64_t number = end_; number > oldest(); --number) {
+    const Entry& earlier = (*this)[number - 1];
+    const double seconds = entry.time - earlier.time;
+    if (earlier.is_gap && std::isnan(earlier.counter)) break;
+    for (const double watts : {earlier.poll.watts, earlier.poll.mean_watts}) {
+      least = earlier.is_gap ? least : std::fmin(least, watts);
+      most = std::fmax(most, watts);
+    }
+    if (!std::isnan(earlier.counter) && seconds > 1 - 2 * kSensorStep) {
+      if (earlier.counter_faults != entry.counter_faults) break;
+      const double watts = (entry.counter - earlier.counter) / seconds;
+      const double seen = std::isnan(entry.poll.mean_watts)
+                              ? (entry.joules - earlier.joules) / seconds
+                              : std::clamp(watts, std::min(least, most), most);
+      return beyond(watts - seen, std::max(most, watts) * kOldest / seconds);
+    }
+    if (earlier.is_gap) break;
+  }
+  return 0;
 }
 
 void PowerHistory::add_counter(double joules, double time) {
@@ -169,6 +195,7 @@ void PowerHistory::add_counter(double joules, double time) {
   }
   entry.counter = joules;
   entry.counter_faults += is_faulty;
+  entry.counter_excess = is_faulty || entry.is_gap ? 0 : counter_excess(entry);
   add(counted_ = entry);
   counted_at_ = time;
 }

@@ -49,6 +49,7 @@ class PowerHistory {
     Missed missed;
     double usual_watts = 0;  // Right over some seconds, for times that the sensors cannot resolve.
     double counter = nvml::kNoValue;  // If it was read just then.
+    double counter_excess = 0;  // Watts that the counter's last second shows and no power does.
     // These add up from the first entry on.
     double joules = 0;
     double usual_joules = 0;
@@ -85,6 +86,7 @@ class PowerHistory {
   void add_counter(double joules, double time);
   void add(const Entry& entry);
   void work_out_missed(Entry& entry) const;
+  double counter_excess(const Entry& entry) const;
 
   std::atomic<bool> is_started_{false};
   std::atomic<double> polled_at_{-os::kNever};

@@ -5,8 +5,6 @@
 namespace gpuprobe::reading {
 namespace {
 
-constexpr double kLongestQuickCost = 1e-3;
-
 workers::Lane lane_of(std::size_t job) {
   return job % 2 ? workers::Lane::kSlow : workers::Lane::kQuick;
 }
@@ -36,7 +34,7 @@ void Readout::start(bool skips_hung) {
       orders.push_back({job, device.worker(lane)});
     }
   }
-  is_urgent_ = !plan_->uses(workers::Lane::kSlow) && cost_ < kLongestQuickCost;
+  is_urgent_ = !plan_->uses(workers::Lane::kSlow) && cost_ < kLongestQuick;
   post(orders);
 }
 

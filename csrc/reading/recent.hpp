@@ -31,11 +31,14 @@ class Recent {
     return nvml::Reading{value, NVML_SUCCESS, is_hosts, asked_at};
   }
 
+  double asked_at() const { return asked_at_.load(std::memory_order_relaxed); }
+
   // NaN, for a read that failed, makes it forget the value before.
   void keep(double value, double asked_at, bool is_hosts = false) {
     double before = asked_at_.load();
+    if (before == asked_at && value == value_.load(std::memory_order_relaxed)) return;
     // kBeingWritten is later than any time, so this also yields to another writer.
-    if (before >= asked_at || !asked_at_.compare_exchange_strong(before, kBeingWritten)) return;
+    if (before > asked_at || !asked_at_.compare_exchange_strong(before, kBeingWritten)) return;
     value_.store(value, std::memory_order_release);
     is_hosts_.store(is_hosts, std::memory_order_release);
     asked_at_.store(asked_at, std::memory_order_release);

@@ -11,7 +11,7 @@ using reading::kSensorStep;
 
 // Seconds. A shorter block need not have a reading that is of it alone.
 constexpr double kResolved = kSensorStep + reading::kSensorSpan;
-constexpr double kMostDisagreement = 0.1;
+constexpr double kMostDisagreement = 0.08;
 
 }  // namespace
 
@@ -49,6 +49,8 @@ void Meter::take(const History::Entry& entry) {
     usual_missed_ = start_->usual_joules + offset_;
   }
   variation_ += std::abs(watts - std::exchange(last_watts_, watts));
+  has_lagged_ = has_lagged_ || watts != entry.poll.mean_watts;
+  most_excess_ = std::max(most_excess_, std::abs(entry.counter_excess));
   least_watts_ = std::fmin(least_watts_, entry.is_gap ? 0 : watts);
   if (!entry.is_gap) peak_watts_ = std::fmax(peak_watts_, watts);
 
@@ -82,9 +84,14 @@ double Meter::missed_until(const History::Entry& entry) const {
 double Meter::uncertainty(const History::Entry& end) const {
   const double step = end.poll.is_instant ? kSensorStep : 0.5;
   const double changes = end.poll.is_instant ? variation_ / 2 : variation_;
-  const double at_ends = step * std::fmin(peak_watts_ - least_watts_, changes);
-  if (!std::isnan(first_missed_watts_)) return at_ends;
+  double at_ends = step * std::fmin(peak_watts_ - least_watts_, changes);
   const double seconds = end.time - began_at_;
+  if (std::isnan(end.poll.mean_watts)) {
+    const double counted = first_count_ ? last_count_->time - first_count_->time : 0;
+    at_ends = std::max(at_ends, most_excess_ * (seconds - counted));
+  } else if (!std::isnan(first_missed_watts_)) {
+    return at_ends;
+  }
   const double missed = std::abs(end.missed.watts) * (end.time - corrected_until_);
   return std::max({at_ends, variation_ > 0 || end.missed.certain != 0 ? missed : 0,
                    kSensorStep * variation_ / (5 * std::sqrt(seconds))});
@@ -97,6 +104,8 @@ void Meter::take_count(const History::Entry& entry) {
                  entry.counter,
                  entry.counter_faults,
                  entry.joules,
+                 entry.poll.watts,
+                 entry.counter_excess,
                  is_early ? missed_ : missed_until(entry),
                  is_early ? entry.time - corrected_until_ : 0};
   if (!first_count_) first_count_ = last_count_;
@@ -117,6 +126,7 @@ Energy Meter::used(const History& history, double until) const {
   energy.peak_watts = std::isnan(all.peak_watts_) && !end.is_gap ? end.poll.watts : all.peak_watts_;
   if (all.first_at_ == os::kNever || until - began_at_ < kResolved) {
     energy.joules = end.usual_joules - start.usual_joules;
+    energy.uncertain = std::fmax(energy.limit * energy.seconds, energy.joules);
     if (end.is_gap) energy.counted = energy.seconds;
     return energy;
   }
@@ -130,7 +140,18 @@ Energy Meter::used(const History& history, double until) const {
 void Meter::compare_with_counter(const History::Entry& end, Energy& energy) const {
   const Count &first = *first_count_, &last = *last_count_;
   const double seconds = end.time - began_at_, apart = last.time - first.time;
-  if (apart < kSensorStep / 2) return;
+  // Sensors that do not lag have no mean to add, and a counter as prompt as they are.
+  const bool is_prompt = variation_ > 0 && !has_lagged_;
+  const bool has_mean = !is_prompt && !std::isnan(end.poll.mean_watts);
+  const bool is_faulty = last.faults != first.faults;
+  if (apart < 1 - 2 * kSensorStep && has_mean && !is_faulty &&
+      std::abs(last.excess) * seconds > kMostDisagreement * energy.joules) {
+    energy.disputed = seconds;
+    energy.by_power = energy.joules;
+    energy.by_counter = energy.joules + last.excess * seconds;
+    return;
+  }
+  if (apart < std::min(seconds / 4, 1 - 2 * kSensorStep)) return;
   const auto seen_by = [&](const Count& count) {
     return count.time < first_at_ ? first_watts_ * (count.time - began_at_)
                                   : offset_ + count.joules;
@@ -143,19 +164,19 @@ void Meter::compare_with_counter(const History::Entry& end, Energy& energy) cons
   const double by_instant = seen_by(last) - seen_by(first);
   const double by_mean = by_instant + missed_by(last) - missed_by(first);
   // Each of the two readings is of some moment in the step before it.
-  const double most_watts =
-      std::fmax(peak_watts_, std::max({start_->poll.watts, start_->usual_watts, end.usual_watts,
-                                       energy.joules / seconds}));
-  const bool has_mean = !std::isnan(end.poll.mean_watts);
-  const double margin = most_watts * (kSensorStep + std::max(0.0, began_at_ - first.time)) +
+  const double most_watts = std::fmax(
+      peak_watts_,
+      std::max({start_->poll.watts, first.watts, end.usual_watts, energy.joules / seconds}));
+  const double step = is_prompt ? reading::kSensorSpan : kSensorStep;
+  const double margin = most_watts * (step + std::max(0.0, began_at_ - first.time)) +
                         (has_mean ? energy.uncertain : 0);
   const auto excess_over = [&](double joules) {
     return rise - joules - std::clamp(rise - joules, -margin, margin);
   };
   const auto agrees_with = [&](double joules) {
-    return std::abs(excess_over(joules)) <= kMostDisagreement * std::max(rise, joules);
+    return std::abs(excess_over(joules)) <=
+           kMostDisagreement * std::max(rise, joules) + (has_mean ? 0 : variation_ * step / 2);
   };
-  const bool is_faulty = last.faults != first.faults;
   const bool agrees = !is_faulty && (agrees_with(by_mean) || agrees_with(by_instant));
   // Without a mean, a load in step with the instant power is the likelier cause.
   if (agrees || (!is_faulty && !has_mean)) {

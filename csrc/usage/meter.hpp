@@ -48,6 +48,8 @@ class Meter {
     double counter;
     unsigned faults;
     double joules;  // The history's.
+    double watts;
+    double excess;
     double missed;
     double uncorrected;  // Seconds that `missed` lacks, since no whole one had passed yet.
   };
@@ -73,6 +75,8 @@ class Meter {
   double peak_watts_ = nvml::kNoValue;
   double variation_ = 0;
   double last_watts_ = 0;
+  bool has_lagged_ = false;  // The two powers have differed, as those of real sensors do.
+  double most_excess_ = 0;   // The counter's, in either direction.
 
   double corrected_until_;
   double missed_ = 0;  // Joules, until then.

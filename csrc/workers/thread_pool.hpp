@@ -1,4 +1,4 @@
-// The workers' queues, and the threads that they borrow. Only worker.cpp uses this.
+// The workers' queues, and the threads that they borrow. Only this folder uses it.
 #pragma once
 
 #include <algorithm>

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from ctypes import CDLL, _CFuncPtr, byref, c_char_p, c_uint  # type: ignore[attr-defined]
+from ctypes import CDLL, PyDLL, _CFuncPtr, byref, c_char_p, c_int, c_uint, c_void_p  # type: ignore[attr-defined]
 
 from .. import _core
 from ._base import Any
@@ -50,6 +50,7 @@ if hasattr(os, "register_at_fork"):
 
 max_ages: dict[str, float | tuple[float, ...]] = {}  # The core reads this at each call.
 _CHANGE_NOTHING = ("Get", "Is", "Query", "Init", "ErrorString", "EventSet", "GpmSample", "OnSame")
+_ANY_THREAD = ("Get", "nvmlDeviceIs", "Query", "nvmlInit", "nvmlShutdown")
 
 libLoadLock = threading.Lock()  # For clients that take it.
 
@@ -72,10 +73,28 @@ def _resolve(name: str) -> Any:
     function = getattr(_public.nvmlLib, name, None)
     if function is None:
         raise NVMLError(NVML_ERROR_FUNCTION_NOT_FOUND)
-    if isinstance(function, _CFuncPtr) and not any(word in name for word in _CHANGE_NOTHING):
-        function.errcheck = _core.drop_recent_values
+    if isinstance(function, _CFuncPtr):
+        # An affinity can depend on the thread that asks.
+        if any(word in name for word in _ANY_THREAD) and "Affinity" not in name:
+            function = _forwarding(function, name)
+        if not any(word in name for word in _CHANGE_NOTHING):
+            function.errcheck = _core.drop_recent_values
     _public._nvmlGetFunctionPointer_cache[name] = function
     return function
+
+
+class _Forwarder(_CFuncPtr):
+    """See csrc/python/forwarding.hpp."""
+
+    _flags_, _restype_ = PyDLL._func_flags_, c_int
+
+
+def _forwarding(function: Any, name: str) -> Any:
+    if not (address := _core.forwarder_to(c_void_p.from_buffer(function).value or 0)):
+        return function
+    forwarder: Any = _Forwarder(address)
+    forwarder.__name__, forwarder.target = name, function  # It must not outlive its target.
+    return forwarder
 
 
 def _LoadNvmlLibrary() -> None:

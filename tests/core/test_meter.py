@@ -98,6 +98,24 @@ def test_with_no_mean_a_load_in_step_goes_by_the_counter():
         assert error(load, block, energy) < 0.05, seed
 
 
+def test_with_no_mean_a_short_block_in_step_is_near_or_marked():
+    """A step of the counter is an eighth of the time between two of its readings."""
+    for seed in SEEDS:
+        rng, load = random.Random(seed), Load([(0.05, 385), (0.05, 55)] * 250)
+        block = START + 2, START + rng.uniform(3, 4.5)
+        [energy] = replay(rng, load, [block], has_mean=False)
+        assert energy.doubts or error(load, block, energy) < 0.16, seed
+
+
+@pytest.mark.parametrize("gain", [0.5, 2])
+def test_a_block_with_one_reading_of_a_wrong_counter(gain):
+    for seed in SEEDS[:40]:
+        [energy] = replay(
+            random.Random(seed), Load([(1, 200)]), [(START + 2, START + 3)], gain=gain
+        )
+        assert (energy.joules, len(energy.doubts)) == (pytest.approx(200), 1), seed
+
+
 @pytest.mark.parametrize(("seconds", "what"), [(0.2, "peak"), (3, "mean")])
 def test_a_power_that_the_card_cannot_draw(seconds, what):
     load = Load([(START + 0.5, 100), (seconds, 600), (1, 100)])

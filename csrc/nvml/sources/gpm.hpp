@@ -12,7 +12,9 @@ namespace gpuprobe::nvml {
 class GpmSamples {
  public:
   GpmSamples() = default;
-  ~GpmSamples() { release(); }
+  ~GpmSamples() {
+    if (last_ || next_) release();
+  }
   GpmSamples(const GpmSamples&) = delete;
   GpmSamples& operator=(const GpmSamples&) = delete;
 
