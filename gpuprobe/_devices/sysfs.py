@@ -1,4 +1,4 @@
-"""What Linux tells of NUMA nodes and network cards. Elsewhere, all of it is unknown."""
+"""What Linux tells of NUMA nodes, network cards and cgroups. Elsewhere, all of it is unknown."""
 
 from __future__ import annotations
 
@@ -9,8 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 
+def _root_name() -> str:
+    return os.environ.get("GPUPROBE_SYSFS") or "/sys"
+
+
 def _root() -> Path:
-    return Path(os.environ.get("GPUPROBE_SYSFS") or "/sys")
+    return Path(_root_name())
+
+
+def cgroup_root() -> str:
+    return f"{_root_name()}/fs/cgroup"
 
 
 def _read(path: Path) -> str | None:

@@ -1,0 +1,1 @@
+"""Where the memory is: on a GPU, in torch, and on the host."""
