@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, overload
 
 from . import _core
 from ._catalog import choose_metrics
 from ._devices.cuda_view import Finder
 from ._devices.lookup import DeviceLike, Devices, find_device
+from ._devices.selection import PerDevice
 from ._sampling.snapshot import Snapshot, taking_snapshot
 from ._sampling.values import reading
 from ._sampling.wait import waiting_for_memory
@@ -60,14 +61,32 @@ async def snapshot(
     return await _run(taking_snapshot(metrics, devices, finder, max_age))
 
 
-async def wait_for_memory(
+@overload
+async def wait_for_memory(  # type: ignore[overload-overlap]  # A str is iterable too.
     device: DeviceLike,
     free: float | str,
     timeout: float | None = None,
     *,
     stable_for: float = 0,
     interval: float = 0.02,
-) -> int:
+) -> int: ...
+@overload
+async def wait_for_memory(
+    device: Iterable[DeviceLike],
+    free: float | str,
+    timeout: float | None = None,
+    *,
+    stable_for: float = 0,
+    interval: float = 0.02,
+) -> PerDevice[int]: ...
+async def wait_for_memory(
+    device: DeviceLike | Iterable[DeviceLike],
+    free: float | str,
+    timeout: float | None = None,
+    *,
+    stable_for: float = 0,
+    interval: float = 0.02,
+) -> int | PerDevice[int]:
     """As `gpuprobe.wait_for_memory`, with the same arguments, result and errors."""
     steps = waiting_for_memory(device, free, timeout, stable_for, interval, may_block=False)
     return await _run(steps)

@@ -81,6 +81,10 @@ def device_name(text: str) -> int | str:
     return int(text) if re.fullmatch("-?[0-9]{1,9}", text) else text
 
 
+def device_names(text: str) -> list[int | str]:
+    return [device_name(part.strip()) for part in text.split(",")]
+
+
 class _NoteGiven(argparse.Action):
     def __call__(self, parser: object, options: Any, seconds: Any, flag: object = None) -> None:
         options.interval, options.has_interval = seconds, True
@@ -131,7 +135,7 @@ def add_devices_option(
         "-d",
         "--devices",
         dest=dest,
-        type=lambda text: [device_name(part.strip()) for part in text.split(",")],
+        type=device_names,
         metavar="LIST",
         help=f"CUDA ordinals or UUIDs{whose}, with commas; default: {default}",
     )

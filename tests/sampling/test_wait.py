@@ -1,12 +1,15 @@
 """wait_for_memory, and sizes."""
 
+import asyncio
 import pickle
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 from support import GIB, cli, wait_until
 
@@ -50,6 +53,47 @@ def test_the_timeout_names_the_holders(gpu_sim):
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
+def test_several_devices_must_have_the_room_at_the_same_time(gpu_sim):
+    first, second = gpu_sim.gpus[4:6]
+    second.memory_used, freed = 70 * GIB, []
+
+    def take_turns():
+        for card, used in ((first, 70 * GIB), (second, 2 * GIB), (first, GIB)):
+            calls = gpu_sim.calls("nvmlDeviceGetMemoryInfo")
+            wait_until(lambda: gpu_sim.calls("nvmlDeviceGetMemoryInfo") > calls + 4)  # noqa: B023
+            freed.append(card)
+            card.memory_used = used
+
+    threading.Thread(target=take_turns, daemon=True).start()
+    free = wait_for_memory(iter([5, "cuda:4", 5]), "90%", 60)
+    assert len(freed) == 3
+    assert [*free] == [free[5], free[4]] == [*map(gpuprobe.get_free_memory_bytes, (5, 4))]
+    assert [*asyncio.run(gpuprobe.aio.wait_for_memory([5, 4], "90%", 60))] == [*free]
+    assert wait_for_memory(np.array(4), "90%", 60) == free[4]
+
+
+def test_the_timeout_names_only_the_devices_that_are_short(gpu_sim):
+    gpu_sim.gpus[5].add_process(77, "60GiB")
+    with pytest.raises(gpuprobe.WaitTimeoutError) as caught:
+        wait_for_memory([0, 4, 5], "40GiB", timeout=0.05)
+    assert re.findall(r"GPU \d|pid \d+", str(caught.value)) == [
+        "GPU 0",
+        "pid 5000000",
+        "GPU 5",
+        "pid 77",
+    ]
+
+
+@pytest.mark.gpu_sim("mixed")
+def test_a_hung_device_among_several(gpu_sim):
+    gpus = gpuprobe.physical_devices()
+    gpu_sim.gpus[1].hang()
+    with pytest.raises(
+        gpuprobe.DriverTimeoutError, match=r"(?s)GPU 0.*is free.*GPU 1.*not answering"
+    ):
+        wait_for_memory(gpus, "90%", timeout=0.1)
+
+
 def test_what_cannot_happen_fails_at_once(gpu_sim):
     with pytest.raises(ValueError, match=r"never be free.*79\.2 GiB"):
         wait_for_memory(0, "80GiB")
@@ -57,6 +101,8 @@ def test_what_cannot_happen_fails_at_once(gpu_sim):
         wait_for_memory(0, "1B", timeout=1, stable_for=1)
     with pytest.raises(ValueError, match="0 or more"):
         wait_for_memory(0, "1B", timeout=-1)
+    with pytest.raises(ValueError, match="No device"):
+        wait_for_memory([], "1B")
     gpu_sim.gpus[0].lost = True
     with pytest.raises(gpuprobe.GpuLostError):
         wait_for_memory(0, "1B")
@@ -84,7 +130,10 @@ def test_ctrl_c(gpu_sim, hangs):
 
 def test_the_command(gpu_sim):
     cli("wait", "--free", "40GiB", "--device", "4")
-    assert "pid 5000000" in cli("wait", "--free", "40GiB", "--timeout", "0", status=124).stderr
+    assert (
+        "pid 5000000"
+        in cli("wait", "--free", "40GiB", "-d", "4,0", "--timeout", "0", status=124).stderr
+    )
     assert "40GiB" in cli("wait", "--free", "lots", status=2).stderr
 
 

@@ -1,4 +1,4 @@
-"""`gpuprobe wait`: waits until a GPU has room, for shell scripts."""
+"""`gpuprobe wait`: waits until GPUs have room, for shell scripts."""
 
 from __future__ import annotations
 
@@ -6,21 +6,26 @@ import argparse
 
 from ..._sampling.wait import wait_for_memory
 from ...errors import WaitTimeoutError
-from .._options import Commands, add_simulate_option, device_name
+from .._options import Commands, add_simulate_option, device_names
 from .._streams import say
 
 
 def add_parser(commands: Commands) -> None:
     parser = commands.add_parser(
         "wait",
-        help="wait until a GPU has free memory",
-        description="Wait until a GPU has free memory. Exits with 0, or 124 after the timeout.",
+        help="wait until GPUs have free memory",
+        description="Wait until GPUs have free memory. Exits with 0, or 124 after the timeout.",
     )
     parser.add_argument(
         "--free", required=True, metavar="SIZE", help="such as 40GiB, or 90%% of the total"
     )
     parser.add_argument(
-        "-d", "--device", type=device_name, default=0, help="a CUDA ordinal or a UUID; default: 0"
+        "-d",
+        "--device",
+        type=device_names,
+        default=[0],
+        metavar="LIST",
+        help="CUDA ordinals or UUIDs, with commas; default: 0",
     )
     parser.add_argument(
         "--timeout", type=float, default=argparse.SUPPRESS, metavar="SECONDS", help="default: none"
