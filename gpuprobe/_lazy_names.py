@@ -11,6 +11,7 @@ from ._devices.session import nvml_context, shutdown
 from ._health.checking import health
 from ._health.events import Event, Events
 from ._health.results import Finding, Health, HealthReport
+from ._memory.report import MemoryReport, memory_report
 from ._sampling.sampler import Cursor, History, Sampler, SamplerStats
 from ._sampling.snapshot import Snapshot, snapshot
 from ._sampling.wait import wait_for_memory
@@ -34,6 +35,7 @@ __all__ = [
     "History",
     "Link",
     "Measurement",
+    "MemoryReport",
     "Metric",
     "PerDevice",
     "Sampler",
@@ -49,6 +51,7 @@ __all__ = [
     "claim",
     "health",
     "measure",
+    "memory_report",
     "nvml_context",
     "shutdown",
     "snapshot",

@@ -70,6 +70,7 @@ class _NoGpuError(DriverNotLoadedError, DeviceNotFoundError):
 
 # The core's own statuses: see csrc/nvml/status.hpp.
 SILENT, IMPOSSIBLE, _VANISHED = 2**32 - 1, 2**32 - 2, 2**32 - 3
+HOST_IDS, SIZE_HIDDEN = 2**32 - 5, 2**32 - 6
 _INHERITED, NO_THREAD = 2**32 - 9, 2**32 - 10
 INVALID_ARGUMENT, NO_PERMISSION, DRIVER_TIMEOUT = 2, 4, 10
 _LIBRARY_NOT_FOUND = 12
@@ -132,9 +133,9 @@ _IN_MIG_MODE = (
 
 # Why the process lists do not tell what is this process's, by the core's status.
 _UNOWNED = {
-    2**32 - 5: "inside a container this driver lists the host's pids, so ours cannot be told from "
+    HOST_IDS: "inside a container this driver lists the host's pids, so ours cannot be told from "
     "a stranger's. Upgrade to driver 565 or later, or start the container with `--pid=host`.",
-    2**32 - 6: "the driver lists this process without a size, as on WSL and Windows, and in a "
+    SIZE_HIDDEN: "the driver lists this process without a size, as on WSL and Windows, and in a "
     "container before driver 565. Upgrade the driver, or use your framework's own counters.",
     2**32 - 7: "this process has a CUDA context there, but the driver does not list it under its "
     "id, as in some sandboxes. Upgrade the driver, or use your framework's own counters.",

@@ -14,8 +14,8 @@ def examples(text, language):
     return [found.groups() for found in re.finditer(pattern, text, re.S | re.M)]
 
 
-# What the simulator does not fix: how long things took, and what follows from that.
-_VARYING = r"\d[\d.]* (?:[mu]?s|J|rows)\b|[0-9a-f]{8}-[0-9a-f-]{27}"
+# What the simulator does not fix: how long things took, what follows from that, and the host.
+_VARYING = r"host: \S+ .iB of \S+ .iB|\d[\d.]* (?:[mu]?s|J|rows)\b|[0-9a-f]{8}-[0-9a-f-]{27}"
 
 
 def words(output):

@@ -173,6 +173,15 @@ class Finder(Lister):
         return _core.kept_view() or self._view or _core.last_view() or _core.cuda_variables()
 
 
+def ordinal_in_cuda(gpu: Device, finder: Finder) -> int | None:
+    """Once CUDA has started its own list counts, whatever a view that was made earlier says."""
+    started = [_format_uuid(raw)[4:] for raw in _core.started_cuda_uuids() or ()]
+    if started.count(uuid := as_cuda_has_it(known_uuid(gpu) or "")[4:]) == 1:
+        return started.index(uuid)
+    view = View(_core.cuda_variables(), finder) if started else finder.view()
+    return view.devices.index(gpu) if gpu in view.devices else None
+
+
 def _keep(view: View) -> None:
     """The core drops it when the variables or the listing change, and its helpers index it."""
     _core.keep_view(
