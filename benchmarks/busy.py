@@ -141,7 +141,7 @@ def _clients(bench: Bench) -> Iterator[Result]:
             script.write_text(_CLIENT.format(setup=setup, query=query))
 
             def seconds(*words: str, script: Path = script) -> float:
-                command = [sys.executable, *words[1:], script, str(bench.seconds(3)), words[0]]
+                command = [sys.executable, *words[1:], str(script), str(bench.seconds(3)), words[0]]
                 return float(subprocess.check_output(command, cwd=script.parent))
 
             figures = {OURS: seconds("busy", "-m", "gpuprobe.pynvml"), PYNVML: seconds("busy")}

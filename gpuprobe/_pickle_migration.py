@@ -76,7 +76,11 @@ def _(target: Snapshot, state: State) -> State:
 
 @migrate.register
 def _(target: TimelineSummary, state: State) -> State:
-    return {**state, "_spans": {name: _span(each) for name, each in state["_spans"].items()}}
+    return {
+        **state,
+        "findings": [],
+        "_spans": {name: _span(each) for name, each in state["_spans"].items()},
+    }
 
 
 @migrate.register

@@ -32,6 +32,7 @@ struct Span {
 // By name. Never released.
 PyObject* span_ids;
 std::atomic<bool> synchronizes{false};
+std::atomic<bool> reports_ends{false};
 Parameters<1> span_parameters{"span", {"name"}};
 
 Span& as_span(PyObject* self) { return *reinterpret_cast<Span*>(self); }
@@ -90,6 +91,8 @@ PyObject* enter_span(PyObject* self, PyObject*) {
   return translating_exceptions([&] {
     if (SpanLog& log = os::per_process<SpanLog>(); log.has_readers()) {
       if (synchronizes.load(std::memory_order_relaxed)) ask_support("synchronize");
+      if (reports_ends.load(std::memory_order_relaxed))
+        ask_support("report_end", as_span(self).name, Py_True);
       log.note(self, this_task(), id_of(log, as_span(self).name), as_span(self).owner);
       ++as_span(self).noted;
     }
@@ -106,6 +109,11 @@ PyObject* exit_span(PyObject* self, PyObject* const* arguments, Py_ssize_t count
     --as_span(self).noted;
     if (SpanLog& log = os::per_process<SpanLog>(); log.has_readers())
       log.note(self, this_task(), SpanEvent::kEnd);
+    if (has_failed && count > 1 && PyErr_GivenExceptionMatches(arguments[0], PyExc_RuntimeError)) {
+      ask_support("report_error", arguments[1], as_span(self).name);
+    } else if (reports_ends.load(std::memory_order_relaxed)) {
+      ask_support("report_end", as_span(self).name, Py_False);
+    }
     return Py_NewRef(Py_None);
   });
 }
@@ -173,6 +181,7 @@ void register_span(py::module_& module) {
     as_span(span.ptr()).owner = owner;
     return span;
   });
+  module.def("report_span_ends", [](bool is_wanted) { reports_ends = is_wanted; });
   module.def("synchronize_spans", [](bool is_wanted) { synchronizes = is_wanted; });
 }
 

@@ -59,6 +59,10 @@ void register_timeline(py::module_& module) {
       .def("wait_until_written", await_file)
       .def("add_exit_status", [](const OwnedTimeline& self) { self.native->add_exit_status(); })
       .def("is_file_whole", [](const OwnedTimeline& self) { return self.native->is_file_whole(); })
+      .def("draw", [](const OwnedTimeline& self, double time,
+                      const std::string& line) { self.native->draw(time, line); })
+      .def("keep", [](const OwnedTimeline& self, const std::string& key,
+                      const std::string& line) { self.native->keep(key, line); })
       .def("text", timeline_text)
       .def("file_error", [](const OwnedTimeline& self) { return self.native->file_error(); })
       .def("is_inherited", [](const OwnedTimeline& self) { return self.native->is_inherited(); });

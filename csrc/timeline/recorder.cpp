@@ -170,7 +170,7 @@ void Recorder::write_totals(std::string& text, NameId id, bool with_sums) {
        << R"(,"count":)" << name.count << R"(,"seconds":)" << name.seconds << R"(,"squares":)"
        << name.squares << R"(,"longest":)" << name.longest << R"(,"open":)" << name.open
        << R"(,"open_seconds":)" << name.open_seconds(now_) << R"(,"covered":)"
-       << accumulator_.covered(id) << R"(,"ends":[)";
+       << accumulator_.covered(id) << R"(,"first":)" << name.first << R"(,"ends":[)";
   const std::uint64_t first = name.count - std::min<std::uint64_t>(name.count, name.ends.size());
   for (std::uint64_t i = first; i < name.count; ++i)
     line << (i > first ? "," : "") << name.ends[i % name.ends.size()];

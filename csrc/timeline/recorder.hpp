@@ -52,6 +52,7 @@ class Recorder final : public SpanReader {
   std::string text(bool with_detail);
   // What to append to the file; or with `anew`, what to replace it with.
   std::string text_for_file(bool anew);
+  Store& store() { return store_; }
   bool is_file_behind() const { return store_.is_file_behind(); }
 
  private:

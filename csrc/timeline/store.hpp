@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <string>
 #include <utility>
 
@@ -35,6 +36,9 @@ class Store {
     add_to_file(events_.emplace_back(line));
   }
 
+  // Only the last of each key is kept.
+  void keep(const std::string& key, const std::string& line) { add_to_file(kept_[key] = line); }
+
   void add_to_file(const std::string& line) {
     is_file_behind_ = is_file_behind_ || unwritten_.size() > most_detail_;
     if (has_file_ && !is_file_behind_) unwritten_ += line;
@@ -42,6 +46,7 @@ class Store {
 
   void append_events(std::string& text) const {
     for (const std::string& line : events_) text += line;
+    for (const auto& [key, line] : kept_) text += line;
   }
   void append_detail(std::string& text) const {
     text.reserve(text.size() + detail_.size() * (most_detail_ / kChunks) + (1 << 20));
@@ -71,6 +76,7 @@ class Store {
   std::deque<Chunk> detail_;
   double dropped_until_ = 0;
   std::deque<std::string> events_;
+  std::map<std::string, std::string> kept_;
   std::size_t dropped_events_ = 0;
   std::string unwritten_;
   bool is_file_behind_ = false;

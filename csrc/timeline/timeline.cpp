@@ -59,6 +59,16 @@ void Timeline::add_exit_status() {
   });
 }
 
+void Timeline::draw(double time, const std::string& line) {
+  const std::lock_guard lock(log_.mutex);
+  if (is_running_) recorder_.store().add_detail(time, line, line);
+}
+
+void Timeline::keep(const std::string& key, const std::string& line) {
+  const std::lock_guard lock(log_.mutex);
+  if (is_running_) recorder_.store().keep(key, line);
+}
+
 std::string Timeline::text(bool with_detail) {
   const std::lock_guard lock(log_.mutex);
   log_.collect();

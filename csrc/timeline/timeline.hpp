@@ -23,6 +23,10 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // For a process that is exiting. Python cannot learn its status, which is added to the ending.
   void add_exit_status();
 
+  // Whole lines of Python's: one for the detail, and one that replaces the last of its key.
+  void draw(double time, const std::string& line);
+  void keep(const std::string& key, const std::string& line);
+
   std::string text(bool with_detail);
   // The errno of the first write that failed, or 0.
   int file_error() const { return file_error_; }

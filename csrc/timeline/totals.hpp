@@ -13,13 +13,14 @@ struct Totals {
   double squares = 0;
   double longest = 0;
   std::array<double, 8> ends{};  // When the last few ended, at their number modulo 8.
+  double first = 0;              // When the first began.
   std::uint64_t open = 0;
   double open_starts = 0;    // The sum of their times.
   bool has_changed = false;  // Since the file got its sums.
   bool is_in_file = false;
 
   void begin(double time) {
-    ++open;
+    if (count + open++ == 0) first = time;
     open_starts += time;
   }
 

@@ -82,7 +82,7 @@ class _Run:
             for event in detail_of(member.read()):
                 at, arguments = offset + event["ts"] / 1e6, event.get("args", {})
                 end = max(end, at + event.get("dur", 0) / 1e6)
-                if event["ph"] == "C":
+                if event["ph"] == "C" and event["name"] in tracks:
                     tracks[event["name"]].values.append(float(arguments["value"]))
                     tracks[event["name"]].times.append(at)
                 elif event["ph"] == "i" and arguments.get("status"):

@@ -22,7 +22,7 @@ Interval = float | Mapping[str, float] | None
 
 # The memory is first, since the core takes its failure for the GPU's.
 _DRAWN = ("memory_used", "gpu_util", "sm_clock", "power", "power_instant")
-_UNDRAWN = {**WATCHED, "energy": 0.1}
+_UNDRAWN = {**WATCHED, "energy": 0.1, "memory_free": 0.1, "own_memory": 0.1}
 # By metric: some of its bits, and the marks for when it gets any and when it loses them.
 _MARKS = {
     "clock_reasons": [
@@ -55,9 +55,11 @@ class Gpus:
             devices=selection,
             capacity=1,
             exact=named(more, interval) - {"energy"},
-            background=["energy", "other_processes"],
+            background=["energy", "other_processes", "own_memory"],
         )
         self.events: Events | None = None
+        # Under `gpuprobe record`, the job is our descendants.
+        self._own = "own_memory" + "_with_children" * ("own_memory_with_children" in more)
 
     def start(self) -> None:
         """If it fails, `close` is still to be called."""
@@ -82,6 +84,11 @@ class Gpus:
     def close(self) -> None:
         self.stop_listening(0)
         self.sampler.stop()
+
+    def memory_of(self, column: int) -> list[float]:
+        """The latest of what is used, free and our own. It asks no driver."""
+        rows, names = self.sampler._rows, ("memory_used", "memory_free", self._own)
+        return [self.sampler._native.value(rows[name] + column) for name in names]
 
     def describe(self) -> dict[str, Any]:
         """For the file's header. `needs` is the shortest span that a series can resolve."""

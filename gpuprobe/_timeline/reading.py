@@ -7,10 +7,11 @@ needed of them is parsed.
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .shapes import flaw_of
@@ -29,7 +30,10 @@ _NO_EVENT = re.compile(
     rf'\n(?![ \t]*(?:\{{"ph":"X",{_TIME}{_SPAN}|\{{"ph":"C",{_TIME}{_READING}'
     rf'|\{{"ph":"[MBEi]",{_TIME}[^\n]*\}}|[][]|){_END})(?=.)'
 )
-_TOTALS_OF = re.compile(r'"name":"gpuprobe_(totals","args":\{"id":\d+|state")')
+_TOTALS_OF = re.compile(
+    r'"name":"gpuprobe_(totals","args":\{"id":\d+|(?:state|split|history|oom)")'
+)
+_OF_MEMORY = ("split", "history", "oom")
 _MOST_MARKS = 1000
 _LEAST_CLOCK_STEP = 1  # Seconds. The start that a state gives is less exact than the header's.
 _LATE = ("count", "open", "seconds", "open_seconds", "covered")
@@ -50,6 +54,13 @@ class Record:
     marks: list[Json]  # Their events, oldest first.
     seconds: float
     ending: str | None  # None if it did not stop in good order.
+    memory: Json = field(default_factory=dict)  # Its last "split", "history" and "oom", if any.
+
+
+def event_line(phase: str, name: str, seconds: float, args: Json) -> str:
+    """As the core writes one."""
+    event = {"ph": phase, "pid": os.getpid(), "ts": round(seconds * 1e6, 3), "name": name}
+    return json.dumps(event | {"args": args}, separators=(",", ":"))
 
 
 def read_text(text: str) -> Record:
@@ -101,6 +112,7 @@ def _record_of(events: list[Json]) -> Record:
         marks=sorted(named["marks"], key=lambda event: event["ts"]),
         seconds=max(event["ts"] for event in events) / 1e6,
         ending=ends[0]["args"]["ending"] if ends else None,
+        memory={key: e["args"] for key in _OF_MEMORY for e in named[f"gpuprobe_{key}"]},
     )
     record.header["started"] = on_latest_clock(record.header["started"], record.state)
     _complete_late_totals(record)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .figures import events_of, last_readings, span_figures
 from .files import Member, NotATimeline, is_cut_in_a_line, open_member
+from .findings import TimelineFinding, gravest_first, host_finding, memory_findings
 from .printing import span_table
 from .reading import (
     Damaged,
@@ -63,6 +64,8 @@ class Reader:
 def describe_run(reader: Reader, members: list[Member], since: float) -> Json:
     """`since` is on the clock of time.time(), and may be minus infinity."""
     records, processes, sizes = [], [], []
+    findings: list[TimelineFinding] = []
+    if_killed = []
     for member in members:
         with reader.guarding(member.path):
             size, text = (time.monotonic(), member.path.stat().st_size), member.read()
@@ -73,14 +76,22 @@ def describe_run(reader: Reader, members: list[Member], since: float) -> Json:
             # What cannot be shown or compared is this file's fault.
             [*span_table(process["spans"])]
             check_comparable(record)
+            found, host = [*memory_findings(record)], host_finding(record)
             process["damaged_line"] = line = first_stray_line(text)
-            record.marks = record.open_spans = []
+            findings += found
+            if_killed.append(host)
+            record.marks, record.open_spans, record.memory = [], [], {}
             records.append(record)
             processes.append(process)
             sizes.append(size)
             if line:
                 raise Damaged(f"line {line} is no event, so what it held is not shown")
     _wait_for_signs_of_life(processes, sizes)
+    findings += [
+        host
+        for host, process in zip(if_killed, processes, strict=True)
+        if host and (process["state"] == "cut" or "SIGKILL" in (process["ending"] or ""))
+    ]
     groups: list[Json] = [
         {
             "processes": places,
@@ -90,7 +101,12 @@ def describe_run(reader: Reader, members: list[Member], since: float) -> Json:
     ]
     stragglers = [each for group in groups for each in group["stragglers"]]
     stragglers.sort(key=lambda each: -each["ratio"])
-    return {"processes": processes, "groups": groups, "stragglers": stragglers}
+    return {
+        "findings": [each.to_dict() for each in gravest_first(findings)],
+        "processes": processes,
+        "groups": groups,
+        "stragglers": stragglers,
+    }
 
 
 def _describe(record: Record, since: float) -> Json:
@@ -109,6 +125,10 @@ def _describe(record: Record, since: float) -> Json:
             }
             for span in record.open_spans
         ],
+        "last_memory": {
+            tag: {part: size and float(size) for part, size in split.items()}
+            for tag, split in record.memory.get("split", {}).get("devices", {}).items()
+        },
         "last_readings": [*last_readings(record)],
         "events": [event for event in events_of(record) if event["time"] >= since],
         "earlier_events": sum(started + mark["ts"] / 1e6 < since for mark in record.marks),

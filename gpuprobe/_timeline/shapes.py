@@ -36,6 +36,9 @@ _ARGUMENTS = {
         "sums": [list],
     },
     "gpuprobe_state": {"undrawn": int, "dropped_events": int, "last": [[(_NUMBER, _NONE)]]},
+    "gpuprobe_split": {"devices": dict},
+    "gpuprobe_history": dict,
+    "gpuprobe_oom": {"tag": str, "time": _TIME, "processes": list},
     "gpuprobe_end": {"ending": str},
 }
 _OTHERS = {"B": {"tid": int, "name": str}, "E": {"tid": int}, "i": {"name": str, "args": dict}}

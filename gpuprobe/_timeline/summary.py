@@ -14,6 +14,7 @@ from .._usage.figures import flat_figures, scalars_of
 from .._usage.sums import Totals
 from .._usage.usage import Usage
 from .figures import SpanTotals, events_of, span_totals
+from .findings import gravest_first, memory_findings
 from .printing import span_table
 from .reading import Json, Record
 
@@ -67,13 +68,17 @@ class SpanSummary(Usage):
 
 
 class TimelineSummary(Mapping[str, SpanSummary], Versioned):
-    """By the spans' names. `events` has the Xids and the GPUs' failures, as dicts."""
+    """By the spans' names. `findings` has what went wrong, the gravest first.
+
+    `events` has the Xids and the GPUs' failures, as dicts.
+    """
 
     def __init__(self, record: Record, selection: Selection) -> None:
         self._spans = {each["name"]: span_totals(record.header, each) for each in record.totals}
         self._selection = selection
         self.seconds = record.seconds
         self.events = events_of(record)
+        self.findings = gravest_first(memory_findings(record))
 
     def __getitem__(self, name: str) -> SpanSummary:
         name = without_url_secrets(name) if isinstance(name, str) else name
@@ -93,6 +98,7 @@ class TimelineSummary(Mapping[str, SpanSummary], Versioned):
             "seconds": self.seconds,
             "spans": self._plain(),
             "events": copy.deepcopy(self.events),
+            "findings": [each.to_dict() for each in self.findings],
         }
 
     def scalars(self) -> dict[str, float]:
@@ -117,7 +123,9 @@ class TimelineSummary(Mapping[str, SpanSummary], Versioned):
 
     def __repr__(self) -> str:
         events = dict.fromkeys(f"! {event['text']}" for event in self.events)
-        return "\n".join([*span_table(self._plain()), *[*events][:10]])
+        return "\n".join(
+            [*(f"! {each}" for each in self.findings), *span_table(self._plain()), *[*events][:10]]
+        )
 
     def _plain(self) -> dict[str, Json]:
         return {name: span.to_dict() for name, span in self._spans.items()}

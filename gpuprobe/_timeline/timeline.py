@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import json
 import logging
 import os
 import sys
@@ -14,7 +13,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .. import _core
 from .._catalog import choose_metrics
@@ -28,8 +27,11 @@ from .._usage import spans
 from ..errors import DeviceNotFoundError, DriverNotLoadedError, GpuProbeError
 from .endings import EXITED, FINISHED, ending_at_exit, ending_now, ending_of, ending_of_worker
 from .gpus import Gpus, Interval, sampling_intervals
-from .reading import VERSION, Record, read_array
+from .reading import VERSION, Record, event_line, read_array
 from .summary import TimelineSummary
+
+if TYPE_CHECKING:
+    from .memory_watch import MemoryWatch
 
 _LEAST_DETAIL, _MOST_DETAIL = 64 << 10, 1 << 30
 _LAST_XID = 0.02  # Seconds.
@@ -79,6 +81,7 @@ class Timeline:
         self.path: Path | None = None
         self._native: _core.Timeline | None = None
         self._gpus: Gpus | None = None
+        self._memory: MemoryWatch | None = None
         self._is_over: threading.Lock | None = None  # Not an Event, which Ctrl-C can leave locked.
         self._has_reported = threading.Lock()  # Whoever takes it reports the file's failure.
 
@@ -135,10 +138,11 @@ class Timeline:
         return self if self in _running else self.start()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
-        self._stop(FINISHED if error is None else ending_of(error))
+        self._stop(FINISHED if error is None else ending_of(error), error)
 
     def _start(self) -> None:
         # Imported late, as are the traces: every other feature's first use loads this module too.
+        from .memory_watch import INTERVAL, MemoryWatch
         from .process import describe_process, new_file
 
         self._earlier_error = sys.exc_info()[1]
@@ -150,9 +154,6 @@ class Timeline:
         self._origin, header["started"] = _core.now(), time.time()
         if self._folder:
             self.path = new_file(self._folder, header)
-            self._is_over = is_over = threading.Lock()
-            is_over.acquire()
-            start_thread(threading.Thread(target=self._watch_file, args=[is_over], daemon=True))
         if self._synchronize and gpus:
             spans.synchronize_for(self, self._selection)
         self._native = _core.Timeline(
@@ -161,19 +162,29 @@ class Timeline:
             labels=gpus.labels() if gpus else [],
             origin=self._origin,
             pid=os.getpid(),
-            header=f"[\n{_metadata('gpuprobe_timeline', 0, header)},\n",
+            header=f"[\n{event_line('M', 'gpuprobe_timeline', 0, header)},\n",
             detail=self._detail,
             path=os.fsencode(self.path or ""),
             owner=self._owner,
         )
+        self._memory = MemoryWatch(self._native, gpus, self._origin)
+        self._is_over = is_over = threading.Lock()
+        is_over.acquire()
+        watching = threading.Thread(target=self._watch, args=[is_over, INTERVAL], daemon=True)
+        start_thread(watching)
         self._native.start()
+        spans.watchers.add(self._memory)
+        self._look_at_memory()
         _running[self] = os.getpid()
         _stop_all_with_worker(os.getpid())
 
-    def _stop(self, ending: str) -> None:
+    def _stop(self, ending: str, error: BaseException | None = None) -> None:
         """`ending` is free of secrets. A second look would hide where an exception was raised."""
         if _running.get(self) != os.getpid():
             return
+        if self._memory:
+            self._memory.note_error(error or sys.exc_info()[1], None)
+        self._look_at_memory(is_wanted_now=True)
         if self._gpus:  # An Xid that has ended the job may still be on its way.
             self._gpus.stop_listening(_LAST_XID)
         self._end(ending)
@@ -182,9 +193,10 @@ class Timeline:
         """It undoes as much as has been started, and can be interrupted and done again."""
         if native := self._native:
             seconds = _core.now() - self._origin
-            last = _metadata("gpuprobe_end", seconds, {"ending": ending[:1000]})
+            last = event_line("M", "gpuprobe_end", seconds, {"ending": ending[:1000]})
             native.stop(f"{last}\n]\n")
         spans.synchronize_for(self, None)
+        spans.watchers.discard(self._memory)
         if self._is_over:
             with suppress(RuntimeError):
                 self._is_over.release()
@@ -211,7 +223,9 @@ class Timeline:
         return self._started().is_file_whole()
 
     def _record(self) -> Record:
-        return read_array(self._started().text(False))
+        native = self._started()
+        self._look_at_memory(is_wanted_now=True)
+        return read_array(native.text(False))
 
     def _started(self) -> _core.Timeline:
         if not self._native:
@@ -240,9 +254,15 @@ class Timeline:
             warnings.warn(f"This timeline only times its spans. {error}", RuntimeWarning, 5)
         return self._gpus
 
-    def _watch_file(self, is_over: threading.Lock) -> None:
-        while not is_over.acquire(timeout=1):
+    def _watch(self, is_over: threading.Lock, interval: float) -> None:
+        while not is_over.acquire(timeout=interval):
+            self._look_at_memory()
             self._check_file()
+
+    def _look_at_memory(self, *, is_wanted_now: bool = False) -> None:
+        memory = self._memory
+        if memory in spans.watchers and memory and memory.tick(is_wanted_now=is_wanted_now):
+            _core.report_span_ends(True)
 
     def _check_file(self) -> None:
         if self._native and (number := self._native.file_error()):
@@ -258,18 +278,13 @@ class Timeline:
             )
 
 
-def _metadata(name: str, seconds: float, args: dict[str, Any]) -> str:
-    event = {"ph": "M", "pid": os.getpid(), "ts": round(seconds * 1e6, 3), "name": name}
-    return json.dumps(event | {"args": args}, separators=(",", ":"))
-
-
 _running: dict[Timeline, int] = {}  # With the pid, since a forked child must leave them alone.
 
 
 @atexit.register
 def _stop_all() -> None:
     for timeline in [*_running]:
-        timeline._stop(ending_at_exit())
+        timeline._stop(ending_at_exit(), getattr(sys, "last_value", None))
 
 
 @functools.cache

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from .._catalog import CATALOG
-from .._quantities import format_seconds, format_value, plain
+from .._quantities import format_seconds, format_size, format_value, plain
+from .._timeline.findings import TimelineFinding
 from .._timeline.printing import ranks_table, span_label, span_table
 from .._timeline.reading import Json
 from .._timeline.stragglers import Straggler
@@ -22,6 +23,11 @@ def run_lines(report: Json, last: float | None) -> Iterator[str]:
     if report["runs"] > 1:
         yield f"Run {report['run']} of {report['runs']} in this folder. --run N shows another."
         yield ""
+    for finding in report["findings"][:_MOST_LINES]:
+        yield f"! {TimelineFinding(**finding)}"
+    if len(report["findings"]) > _MOST_LINES:
+        yield f"! --json has {len(report['findings']) - _MOST_LINES} more findings."
+    yield from [""] * bool(report["findings"])
     groups = report["groups"]
     compared = {
         i for each in groups if len(each["processes"]) > _MOST_TABLES for i in each["processes"]
@@ -93,10 +99,13 @@ def _readings(process: Json) -> Iterator[str]:
         for moment, names in groupby(sorted(gpu["metrics"], key=time_of), time_of):
             values = (f"{name} {_value(name, gpu['metrics'][name])}" for name in names)
             yield f"{gpu['tag']} at {moment}: {', '.join(values)}"
+    for tag, split in process["last_memory"].items():
+        sizes = (f"{part} {format_size(size)}" for part, size in split.items() if size is not None)
+        yield f"{tag}'s memory: {', '.join(sizes).replace('_', ' ')}"
 
 
 def _value(metric: str, value: float) -> str:
-    return format_value(value, CATALOG[metric].unit if metric in CATALOG else "")
+    return format_value(value, CATALOG[metric].unit if metric in CATALOG else "bytes")
 
 
 def _events(process: Json) -> Iterator[str]:

@@ -43,7 +43,7 @@ def gather_spans(timeline: Timeline, *, group: Any = None) -> JobSpans:
         raise TypeError(f"It takes a gpuprobe.Timeline, not {timeline!r:.80}.")
     own, groups = timeline._record(), process_groups()
     own.header["rank"] = groups.get_rank() if groups else own.header["rank"] or 0
-    own.marks = own.open_spans = []
+    own.marks, own.open_spans, own.memory = [], [], {}
     records = from_every_rank(own, group)
     ranks = {record.header["rank"]: span_figures(record) for record in records}
     return JobSpans(ranks, find_stragglers(records))

@@ -153,6 +153,6 @@ def test_the_trace_has_tracks_and_marks(gpu_sim, tmp_path):
     }
     last = {each["name"]: each["args"]["value"] for each in events_of(timeline, tmp_path, "C")}
     names = ["memory_used", "gpu_util", "sm_clock", "power", "power_instant", "temperature"]
-    assert last.keys() == {f"gpu0 {name}" for name in names}
+    assert last.keys() == {"host memory", *(f"gpu0 {name}" for name in names)}
     assert last["gpu0 memory_used"] == 7 * GIB
     assert texts(timeline) == ["Xid 79 on gpu0. Reboot the node."]

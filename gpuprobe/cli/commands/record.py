@@ -72,7 +72,8 @@ def _record_timeline(options: argparse.Namespace) -> int:
     timeline = Timeline(
         options.timeline,
         devices=select_numbered(devices, finder),
-        metrics=[_source(name, command) for name in more_metrics(options, ())],
+        metrics=[_source(name, command) for name in more_metrics(options, ())]
+        + ["own_memory_with_children"] * bool(command),
         interval=options.interval if options.has_interval else None,
     )
     heard: list[int] = []

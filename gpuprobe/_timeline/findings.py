@@ -1,0 +1,164 @@
+"""What a timeline's record says went wrong, and what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .._quantities import format_seconds, format_size, plain
+from .leaks import Leak, find_leak
+from .memory_history import Point
+from .printing import span_label
+from .reading import Json, Record
+
+_GRAVEST_FIRST = ("out_of_memory", "host_memory", "memory_leak")
+_NEARLY_FULL = 0.9
+_LARGE = 0.1  # Of the GPU. No smaller part is to blame.
+_USUAL_OUTSIDE = 1 << 30  # Bytes, of a CUDA context and its libraries.
+_ACTIONS = {
+    "leak": "Look for tensors that are kept across steps, such as a loss that is not detached.",
+    "other_process": "Stop it or move it, or take a GPU of your own with gpuprobe.claim().",
+    "cache": "Its pieces are too small. Set PYTORCH_ALLOC_CONF=expandable_segments:True.",
+    "outside_torch": "Look at what else allocates in this process, such as NCCL, JAX or an engine.",
+    "tensors": "Use a smaller batch, checkpoint the activations, lower the precision, or shard.",
+    "unknown": "Print gpuprobe.memory_report() before the step that fails.",
+}
+
+
+@dataclass(frozen=True)
+class TimelineFinding:
+    """`code` is "out_of_memory", which has a `cause`, or "host_memory" or "memory_leak"."""
+
+    code: str
+    cause: str | None
+    ranks: tuple[int, ...]
+    message: str
+    action: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON."""
+        return {**asdict(self), "ranks": [*self.ranks]}
+
+    def __str__(self) -> str:
+        who = f"Rank {', '.join(map(str, self.ranks))}: " * bool(self.ranks)
+        return plain(f"{who}{self.message} {self.action}")
+
+
+def gravest_first(findings: Iterable[TimelineFinding]) -> list[TimelineFinding]:
+    return sorted(findings, key=lambda each: _GRAVEST_FIRST.index(each.code))
+
+
+def memory_findings(record: Record) -> Iterator[TimelineFinding]:
+    histories, failure = record.memory.get("history", {}), record.memory.get("oom")
+    if failure:
+        yield _out_of_memory(record, failure, histories.get(failure["tag"]))
+    for tag, history in histories.items():
+        if leak := find_leak(history, record.totals):
+            message = f"Memory leaks on {tag}. {_describe(leak)}"
+            if leak.room is not None and not failure:
+                steps, seconds = leak.room / leak.per_step, leak.room / leak.per_second
+                message += (
+                    f" At that rate the GPU is full in {steps:,.0f} steps, or "
+                    f"{format_seconds(seconds)}."
+                )
+            yield TimelineFinding("memory_leak", None, _ranks(record), message, _action_for(leak))
+
+
+def host_finding(record: Record) -> TimelineFinding | None:
+    """For a process that was killed."""
+    used, limit = record.memory.get("split", {}).get("host") or (0, 0)
+    if not used > _NEARLY_FULL * limit > 0:
+        return None
+    return TimelineFinding(
+        "host_memory",
+        None,
+        _ranks(record),
+        f"Process {record.header['pid']} was killed with {format_size(used)} of the host's "
+        f"{format_size(limit)} in use, or of its cgroup's. The kernel does that when it runs out.",
+        "Check `dmesg` for oom-kill. Ask for more memory, or use fewer data loader workers.",
+    )
+
+
+def _out_of_memory(record: Record, failure: Json, history: Json | None) -> TimelineFinding:
+    # Running out ends a job early, and is a sign itself.
+    leak = history and find_leak(history, record.totals, least_steps=6)
+    points = [Point(*each) for each in history["points"]] if history else []
+    cause = _cause(failure, leak or None, points)
+    span = failure["span"] or next((each["name"] for each in reversed(record.open_spans)), None)
+    where = f" in '{span_label(span)}'" if span else ""
+    wanted = f", asking for {format_size(failure['wanted'])}" if failure["wanted"] else ""
+    parts = ("tensors", "cache", "outside_torch", "others", "free")
+    known = (f"{n} {format_size(failure[n])}" for n in parts if failure[n] is not None)
+    why = {
+        "leak": f"A leak filled it. {leak and _describe(leak)}",
+        "other_process": _describe_others(failure, points),
+        "cache": "Torch's cache held what it needed.",
+        "outside_torch": "This process held much of it outside torch.",
+        "tensors": "The tensors themselves do not fit.",
+        "unknown": "The record cannot tell why.",
+    }[cause]
+    message = f"{failure['tag']} ran out of memory{where}{wanted}. {why}"
+    if figures := ", ".join(known).replace("_", " "):
+        message += f" It had {figures}."
+    action = _action_for(leak) if leak and cause == "leak" else _ACTIONS[cause]
+    return TimelineFinding("out_of_memory", cause, _ranks(record), message, action)
+
+
+def _cause(failure: Json, leak: Leak | None, points: list[Point]) -> str:
+    """The largest part that could be done without, and without which it would have fitted."""
+    if not (total := failure["total"]):
+        return "unknown"
+    lacking = max((failure["wanted"] or 0) - (failure["free"] or 0), 0)
+    least = max(_LARGE * total, lacking)
+    others, outside = failure["others"] or 0, failure["outside_torch"] or 0
+    # A neighbour that it ran well beside is not what has changed.
+    at_first = next((each.others for each in points if each.others is not None), 0)
+    if leak and leak.grown >= max(_LARGE * total / 4, others - at_first) and lacking < total:
+        return "leak"
+    sizes = {
+        "other_process": others,
+        "cache": failure["cache"] or 0,
+        "outside_torch": 0 if failure["tensors"] is None else outside - _USUAL_OUTSIDE,
+    }
+    largest = max(sizes, key=sizes.__getitem__)
+    if sizes[largest] >= least:
+        return largest
+    if failure["tensors"] is None:
+        return "unknown"
+    unexplained = total - (failure["free"] or 0) - failure["tensors"] - sum(sizes.values())
+    return "unknown" if unexplained >= least + _USUAL_OUTSIDE else "tensors"
+
+
+def _describe(leak: Leak) -> str:
+    what = "the tensors" if leak.part == "tensors" else "what torch does not count"
+    where = (
+        f", left behind in '{span_label(leak.span)}'" if leak.span not in (None, leak.step) else ""
+    )
+    return (
+        f"The low point of {what} rises by {_format_small(leak.per_step)} for each "
+        f"'{span_label(leak.step)}'{where}."
+    )
+
+
+def _action_for(leak: Leak) -> str:
+    return _ACTIONS["leak" if leak.part == "tensors" else "outside_torch"]
+
+
+def _describe_others(failure: Json, points: list[Point]) -> str:
+    named = (f"{name} with {format_size(size)}" for name, size in failure["processes"])
+    who = ", ".join(named) or "one that cannot be seen from here"
+    half = (failure["others"] or 0) / 2
+    low = [each.time for each in points if each.others is not None and each.others < half]
+    since = "before the timeline began"
+    if low:
+        since = f"{format_seconds(max(0, failure['time'] - low[-1]))} before the error"
+    return f"Another process held it{f', since {since}' * bool(points)}: {who}."
+
+
+def _format_small(size: float) -> str:
+    return format_size(size) if size >= 1 << 20 else f"{size / 1024:.1f} KiB"
+
+
+def _ranks(record: Record) -> tuple[int, ...]:
+    return () if record.header["rank"] is None else (record.header["rank"],)
