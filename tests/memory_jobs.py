@@ -8,7 +8,7 @@ from gpuprobe._timeline.reading import Record
 
 MIB, GIB = 2**20, 2**30
 TOTAL = 80 * GIB
-SOUND = ("steady", "warm-up", "cache that fills", "evaluation", "growing neighbour")
+SOUND = ("steady", "warm-up", "cache that fills", "evaluation", "growing neighbour", "requests")
 CAUSES = ("leak", "other_process", "cache", "outside_torch", "tensors", "unknown")
 PHASES = ("rollout", "update")
 
@@ -30,6 +30,7 @@ def job(kind, steps, seed, *, runs_out=False):
             "warm-up": base * min(1, step / 4),
             "cache that fills": grown
             * (1 - math.exp(-4 * step / filled) if is_curved else min(1, step / filled)),
+            "requests": grown * (step % max(3, steps // 5)) / steps,  # A cache that each one frees.
             "evaluation": GIB * (step >= every) + GIB / 4 * (step >= 2 * every),
         }
         return base + leak * step + extra.get(kind, 0) + abs(rng.gauss(0, noise))
@@ -41,6 +42,7 @@ def job(kind, steps, seed, *, runs_out=False):
 
     history, time, stride = MemoryHistory(), start, max(1, steps // 150)
     outside = GIB * rng.uniform(0.5, 2) + 25 * GIB * (kind == "outside_torch")
+    ends = []
     for step in range(0, steps, stride):  # A timeline sees the ends of only some of so many.
         level = tensors(step)
         for number, name in enumerate(PHASES):
@@ -51,13 +53,16 @@ def job(kind, steps, seed, *, runs_out=False):
             level += leak * (name == leaky)
             history.add_span_end(at + period * 0.49, name, False, level)
         time += stride * period * rng.uniform(0.9, 1.1)
+        ends.append(time)
         if kind == "evaluation" and (step + stride) // every > step // every:
             history.add(Point(time, level + 2 * work, outside))
             time += 3 * period
+        if kind == "leak" and (step == 0 or rng.random() < 0.03):  # A compilation, a checkpoint.
+            time += rng.uniform(0, 0.1) * steps * period
 
     def totals(name, share):
-        seconds = share * period * steps
-        return {"name": name, "count": steps, "seconds": seconds, "first": start, "ends": [time]}
+        times = {"seconds": share * period * steps, "first": start, "ends": ends[-1:]}
+        return {"name": name, "count": steps, "some_ends": (stride, ends), **times}
 
     memory = {"history": {"gpu0": history.to_dict()}}
     if runs_out:
@@ -71,6 +76,10 @@ def job(kind, steps, seed, *, runs_out=False):
             parts |= {"tensors": parts["tensors"] - 30 * GIB, "outside_torch": None, "others": None}
         wanted = free + rng.uniform(0.01, 4) * GIB
         memory["oom"] = {"tag": "gpu0", "total": TOTAL, "wanted": wanted, "time": time, **parts}
-        memory["oom"] |= {"span": "update", "processes": [("pid 7 (serve)", others(steps))]}
+        memory["oom"] |= {
+            "span": "update",
+            "allowed": None,
+            "processes": [("pid 7 (serve)", others(steps))],
+        }
     spans = [totals("step", 1), *(totals(name, 0.49) for name in PHASES)]
     return Record({"rank": 3, "pid": 1}, spans, {}, [], [], time, None, memory), leak, leaky

@@ -29,16 +29,17 @@ class Allocator:
 
     def __init__(self, card: sim.SimulatedGpu) -> None:
         self._card, self._allocated, self._reserved = card, 0, 0
+        card.add_process(4_000_000, 6 * GIB)
+        card.add_process(os.getpid(), GIB)
 
     def add(self, gib: float) -> None:
         wanted = self._allocated + int(gib * GIB)
         if wanted > 71.5 * GIB:
             raise torch.OutOfMemoryError(f"CUDA out of memory. Tried to allocate {gib:.2f} GiB.")
-        self._allocated, self._reserved = wanted, max(wanted, self._reserved)
-        self._card.clear_processes()
-        self._card.add_process(4_000_000, 6 * GIB)
-        self._card.add_process(os.getpid(), self._reserved + GIB)
-        self._card.memory_used = self._reserved + 7 * GIB
+        self._allocated = wanted
+        if wanted > self._reserved:  # The driver adds up the entries of one process.
+            self._card.add_process(os.getpid(), wanted - self._reserved)
+            self._reserved = wanted
 
     def stats(self, device: int) -> dict[str, object]:
         sizes = {"allocated_bytes": self._allocated, "reserved_bytes": self._reserved}

@@ -109,7 +109,7 @@ PyObject* exit_span(PyObject* self, PyObject* const* arguments, Py_ssize_t count
     --as_span(self).noted;
     if (SpanLog& log = os::per_process<SpanLog>(); log.has_readers())
       log.note(self, this_task(), SpanEvent::kEnd);
-    if (has_failed && count > 1 && PyErr_GivenExceptionMatches(arguments[0], PyExc_RuntimeError)) {
+    if (has_failed && count > 1 && PyErr_GivenExceptionMatches(arguments[0], PyExc_Exception)) {
       ask_support("report_error", arguments[1], as_span(self).name);
     } else if (reports_ends.load(std::memory_order_relaxed)) {
       ask_support("report_end", as_span(self).name, Py_False);

@@ -174,7 +174,10 @@ void Recorder::write_totals(std::string& text, NameId id, bool with_sums) {
   const std::uint64_t first = name.count - std::min<std::uint64_t>(name.count, name.ends.size());
   for (std::uint64_t i = first; i < name.count; ++i)
     line << (i > first ? "," : "") << name.ends[i % name.ends.size()];
-  line << R"(],"sums":[)";
+  line << R"(],"some_ends":[)" << name.every << ",[";
+  for (std::size_t i = 0; i < name.some_ends.size() && with_sums; ++i)
+    line << (i ? "," : "") << std::round(name.some_ends[i] * 1e4) / 1e4;
+  line << R"(]],"sums":[)";
   if (with_sums) write_sums(line, id);
   line << "]}";
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <vector>
 
 namespace gpuprobe::timeline {
 
@@ -12,8 +13,10 @@ struct Totals {
   double seconds = 0;
   double squares = 0;
   double longest = 0;
-  std::array<double, 8> ends{};  // When the last few ended, at their number modulo 8.
-  double first = 0;              // When the first began.
+  std::array<double, 8> ends{};   // When the last few ended, at their number modulo 8.
+  double first = 0;               // When the first began.
+  std::vector<double> some_ends;  // When each `every`th ended.
+  std::uint64_t every = 1;
   std::uint64_t open = 0;
   double open_starts = 0;    // The sum of their times.
   bool has_changed = false;  // Since the file got its sums.
@@ -27,10 +30,20 @@ struct Totals {
   void end(double began_at, double time) {
     const double length = time - began_at;
     ends[count++ % ends.size()] = time;
+    if ((count & (every - 1)) == 0) note_end(time);
     seconds += length;
     squares += length * length;
     longest = std::max(longest, length);
     open_starts = --open > 0 ? open_starts - began_at : 0;
+  }
+
+  void note_end(double time) {
+    constexpr std::size_t kMost = 64;
+    some_ends.push_back(time);
+    if (some_ends.size() < kMost) return;
+    for (std::size_t i = 0; i < kMost / 2; ++i) some_ends[i] = some_ends[2 * i + 1];
+    some_ends.resize(kMost / 2);
+    every *= 2;
   }
 
   double open_seconds(double now) const { return static_cast<double>(open) * now - open_starts; }

@@ -57,9 +57,9 @@ def memory_findings(record: Record) -> Iterator[TimelineFinding]:
         if leak := find_leak(history, record.totals):
             message = f"Memory leaks on {tag}. {_describe(leak)}"
             if leak.room is not None and not failure:
-                steps, seconds = leak.room / leak.per_step, leak.room / leak.per_second
+                steps, seconds = (n := leak.room / leak.per_step), n * leak.step_seconds
                 message += (
-                    f" At that rate the GPU is full in {steps:,.0f} steps, or "
+                    f" At that rate the GPU is full in {steps:,.0f} more, or "
                     f"{format_seconds(seconds)}."
                 )
             yield TimelineFinding("memory_leak", None, _ranks(record), message, _action_for(leak))
@@ -74,17 +74,17 @@ def host_finding(record: Record) -> TimelineFinding | None:
         "host_memory",
         None,
         _ranks(record),
-        f"Process {record.header['pid']} was killed with {format_size(used)} of the host's "
-        f"{format_size(limit)} in use, or of its cgroup's. The kernel does that when it runs out.",
+        f"The record of process {record.header['pid']} ends with {format_size(used)} of "
+        f"{format_size(limit)} in use, on the host or in its cgroup: it may have run out.",
         "Check `dmesg` for oom-kill. Ask for more memory, or use fewer data loader workers.",
     )
 
 
 def _out_of_memory(record: Record, failure: Json, history: Json | None) -> TimelineFinding:
-    # Running out ends a job early, and is a sign itself.
-    leak = history and find_leak(history, record.totals, least_steps=6)
-    points = [Point(*each) for each in history["points"]] if history else []
-    cause = _cause(failure, leak or None, points)
+    leak = history and find_leak(history, record.totals, ran_out_at=failure["time"])
+    points = [Point(*p) for p in history["points"] if p[0] <= failure["time"]] if history else []
+    has_steps = any(each["count"] or each["open"] for each in record.totals)
+    cause = _cause(failure, leak or None, points, has_steps)
     span = failure["span"] or next((each["name"] for each in reversed(record.open_spans)), None)
     where = f" in '{span_label(span)}'" if span else ""
     wanted = f", asking for {format_size(failure['wanted'])}" if failure["wanted"] else ""
@@ -95,9 +95,11 @@ def _out_of_memory(record: Record, failure: Json, history: Json | None) -> Timel
         "other_process": _describe_others(failure, points),
         "cache": "Torch's cache held what it needed.",
         "outside_torch": "This process held much of it outside torch.",
-        "tensors": "The tensors themselves do not fit.",
+        "tensors": "Its own tensors took most of what it had.",
         "unknown": "The record cannot tell why.",
     }[cause]
+    if failure["allowed"]:
+        why += f" Torch was limited to {format_size(failure['allowed'])}."
     message = f"{failure['tag']} ran out of memory{where}{wanted}. {why}"
     if figures := ", ".join(known).replace("_", " "):
         message += f" It had {figures}."
@@ -105,29 +107,43 @@ def _out_of_memory(record: Record, failure: Json, history: Json | None) -> Timel
     return TimelineFinding("out_of_memory", cause, _ranks(record), message, action)
 
 
-def _cause(failure: Json, leak: Leak | None, points: list[Point]) -> str:
+def _cause(failure: Json, leak: Leak | None, points: list[Point], has_steps: bool) -> str:
     """The largest part that could be done without, and without which it would have fitted."""
     if not (total := failure["total"]):
         return "unknown"
-    lacking = max((failure["wanted"] or 0) - (failure["free"] or 0), 0)
-    least = max(_LARGE * total, lacking)
+    tensors, cache, free = failure["tensors"], failure["cache"] or 0, failure["free"] or 0
     others, outside = failure["others"] or 0, failure["outside_torch"] or 0
-    # A neighbour that it ran well beside is not what has changed.
-    at_first = next((each.others for each in points if each.others is not None), 0)
-    if leak and leak.grown >= max(_LARGE * total / 4, others - at_first) and lacking < total:
+    if failure["allowed"] and free >= (failure["wanted"] or 0):  # Its own limit came first.
+        total, others, outside = failure["allowed"], 0, 0
+        free = max(0, total - (tensors or 0) - cache)
+    lacking = max((failure["wanted"] or 0) - free, 0)
+    # What has changed is likelier than a neighbour that it ran well beside.
+    come = others - next((each.others for each in points if each.others is not None), others)
+    if leak and leak.grown >= max(_LARGE * total / 4, come, lacking):
         return "leak"
     sizes = {
         "other_process": others,
-        "cache": failure["cache"] or 0,
-        "outside_torch": 0 if failure["tensors"] is None else outside - _USUAL_OUTSIDE,
+        "cache": cache,
+        "outside_torch": 0 if tensors is None else max(0, outside - _USUAL_OUTSIDE),
     }
     largest = max(sizes, key=sizes.__getitem__)
-    if sizes[largest] >= least:
+    if sizes[largest] >= _LARGE * total and sum(sizes.values()) >= lacking:
         return largest
-    if failure["tensors"] is None:
+    for cause, size in (("other_process", come), ("cache", cache)):
+        if size >= max(_LARGE * total * 0.6, lacking):
+            return cause
+    if tensors is None:
         return "unknown"
-    unexplained = total - (failure["free"] or 0) - failure["tensors"] - sum(sizes.values())
-    return "unknown" if unexplained >= least + _USUAL_OUTSIDE else "tensors"
+    unexplained = total - free - tensors - sum(sizes.values())
+    # With no spans, a leak cannot be told from one long step.
+    has_crept = not has_steps and len({p.tensors for p in points}) > 8 and _never_falls(points)
+    is_unclear = has_crept or unexplained >= max(_LARGE * total, lacking) + _USUAL_OUTSIDE
+    return "unknown" if is_unclear else "tensors"
+
+
+def _never_falls(points: list[Point]) -> bool:
+    sizes = [each.tensors for each in points if each.tensors is not None]
+    return min(sizes[len(sizes) * 3 // 4 :]) > max(sizes[: len(sizes) // 4])
 
 
 def _describe(leak: Leak) -> str:
@@ -149,10 +165,12 @@ def _describe_others(failure: Json, points: list[Point]) -> str:
     named = (f"{name} with {format_size(size)}" for name, size in failure["processes"])
     who = ", ".join(named) or "one that cannot be seen from here"
     half = (failure["others"] or 0) / 2
-    low = [each.time for each in points if each.others is not None and each.others < half]
+    known = [each for each in points if each.others is not None]
+    lows = [number for number, each in enumerate(known) if (each.others or 0) < half]
     since = "before the timeline began"
-    if low:
-        since = f"{format_seconds(max(0, failure['time'] - low[-1]))} before the error"
+    if lows:
+        came = known[lows[-1] + 1].time if lows[-1] + 1 < len(known) else failure["time"] - 0.1
+        since = f"about {format_seconds(failure['time'] - came + 0.1)} before the error"
     return f"Another process held it{f', since {since}' * bool(points)}: {who}."
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
-from math import sqrt
+from math import inf, sqrt
 from statistics import linear_regression
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ from .memory_history import Point
 from .reading import Json
 
 # Of the steps, the last so many are looked at: never the first, which warm up.
-_SHARES = (2 / 3, 1 / 3, 1 / 6)
+_SHARES = (2 / 3, 1 / 3, 1 / 6, 1 / 12)
 _PARTS = 8
 _LEAST_GROWTH = 16 << 20  # Bytes.
 _LEAST_SIGMAS = 5
+
+Lows = list[tuple[float, float]]  # Each is a step's number and bytes.
 
 
 class Leak(NamedTuple):
@@ -23,68 +26,102 @@ class Leak(NamedTuple):
     step: str  # The name of the spans that are taken for steps.
     span: str | None  # The innermost that leaves it behind, if that shows.
     per_step: float
-    per_second: float
-    grown: float  # Since it was first seen to rise.
+    step_seconds: float  # From one step to the next.
+    grown: float
     room: float | None
 
 
-def find_leak(history: Json, spans: Sequence[Json], least_steps: int = 16) -> Leak | None:
-    """`history` is a MemoryHistory's, and `spans` are a record's totals."""
-    points = [Point(*each) for each in history["points"]]
-    repeated = [each for each in spans if each["count"] >= least_steps and each["ends"]]
-    # The span that takes most of the time is the whole step, or else goes with it.
-    step = max(repeated, key=lambda each: each["seconds"], default=None)
-    if not step:
-        return None
-    end = step["ends"][-1]
-    period = (end - step["first"]) / step["count"]
-    for share in _SHARES:
-        steps = share * step["count"]
-        for part in ("tensors", "outside_torch") if steps >= least_steps else ():
-            lows = _lows(points, part, end - steps * period, end, min(_PARTS, int(steps)))
-            if per_second := _steady_rise(lows):
-                per_step = per_second * period
-                rooms = [each.room for each in points if each.time > lows[-1][0] - period]
+class _Steps:
+    """The spans of one name, as a clock."""
+
+    def __init__(self, totals: Json) -> None:
+        self.name, self.count = totals["name"], totals["count"]
+        every, times = totals["some_ends"]
+        last = enumerate(totals["ends"], self.count - len(totals["ends"]) + 1)
+        known = {0: totals["first"], **{every * n: t for n, t in enumerate(times, 1)}, **dict(last)}
+        self._numbers, self._times = zip(*sorted(known.items()), strict=True)
+
+    def done_by(self, time: float) -> float:
+        at = bisect_right(self._times, time)
+        if not 0 < at < len(self._times):
+            return float(self.count if at else -1)
+        share = (time - self._times[at - 1]) / (self._times[at] - self._times[at - 1])
+        return float(self._numbers[at - 1] + share * (self._numbers[at] - self._numbers[at - 1]))
+
+    def seconds_each(self, since: float) -> float:
+        """From that step on, with the pauses between them."""
+        at = min(bisect_right(self._numbers, since), len(self._numbers) - 2)
+        return float((self._times[-1] - self._times[at]) / (self.count - self._numbers[at]))
+
+
+def find_leak(history: Json, spans: Sequence[Json], ran_out_at: float = inf) -> Leak | None:
+    """`history` is a MemoryHistory's, and `spans` are a record's totals.
+
+    Running out ends a job early, and is a sign itself, so then fewer steps will do.
+    """
+    least_steps = 16 if ran_out_at == inf else 4
+    points = [Point(*each) for each in history["points"] if each[0] <= ran_out_at]
+    repeated = [each for each in spans if each["count"] * _SHARES[0] >= least_steps]
+    most = max((each["seconds"] for each in repeated), default=0)
+    # Of those that take most of the time, the shortest is the step: an epoch is made of them.
+    whole = [each for each in repeated if each["seconds"] >= 0.7 * most]
+    for steps in map(
+        _Steps, sorted(whole, key=lambda each: (-each["count"], -each["seconds"]))[:3]
+    ):
+        done = steps.done_by(ran_out_at)
+        _, each_time, seen = history["left"].get(steps.name, (0, 0, 0))
+        for part in ("tensors", "outside_torch"):
+            values = [
+                (steps.done_by(p.time), v) for p in points if (v := getattr(p, part)) is not None
+            ]
+            shares = (share for share in _SHARES if share * done >= least_steps)
+            rises = (rise for share in shares if (rise := _rise(values, done * (1 - share), done)))
+            per_step, grown = next(rises, (0, 0))
+            is_latest = part == "tensors" and done >= steps.count - 1
+            if is_latest and each_time and (per_step or ran_out_at < inf):
+                per_step, grown = each_time, max(grown, each_time * seen)
+            if per_step:
+                rooms = (p.room for p in points[-8:] if p.room is not None)
+                span = _span_of(history, spans, per_step * steps.count) if is_latest else None
+                seconds = steps.seconds_each(done / 3)
                 return Leak(
-                    part,
-                    step["name"],
-                    _span_of(history, spans, per_step * step["count"])
-                    if part == "tensors"
-                    else None,
-                    per_step,
-                    per_second,
-                    per_step * steps,
-                    min((room for room in rooms if room is not None), default=None),
+                    part, steps.name, span, per_step, seconds, grown, min(rooms, default=None)
                 )
     return None
 
 
-def _lows(
-    points: list[Point], part: str, start: float, end: float, count: int
-) -> list[tuple[float, float]]:
-    """The time and the value of the lowest point in each equal part of that time."""
-    lows: dict[int, tuple[float, float]] = {}
-    for point in points:
-        if start <= point.time < end and (value := getattr(point, part)) is not None:
-            number = int(count * (point.time - start) / (end - start))
-            if number not in lows or value < lows[number][1]:
-                lows[number] = point.time, value
-    return [*lows.values()] if len(lows) >= count - 2 else []
+def _rise(values: Lows, start: float, end: float) -> tuple[float, float] | None:
+    """Bytes for each step, and in all, if the low point rises steadily between those steps."""
+    width = (end - start) / _PARTS
+    parts: dict[int, tuple[float, float]] = {}
+    for step, value in values:
+        number = int((step - start) // width) if step < end else _PARTS
+        if step >= 0 and (number not in parts or value < parts[number][1]):
+            parts[number] = step, value
+    lows = [low for number, low in parts.items() if 0 <= number < _PARTS]
+    if not (slope := _steady_slope(lows)):
+        return None
+    # What is freed afterwards is no leak, and nor is what was reached and freed before.
+    earlier = [value for number, (_, value) in parts.items() if number < 0]
+    middle = (lows[0][1] + lows[-1][1]) / 2
+    if parts.get(_PARTS, lows[-1])[1] < middle or max(earlier[1:], default=0) > middle:
+        return None
+    return slope, lows[-1][1] + slope * (end - lows[-1][0]) - min([lows[0][1], *earlier[1:]])
 
 
-def _steady_rise(lows: list[tuple[float, float]]) -> float | None:
-    """Bytes a second. A jump or two is no rise, and nor is one that has slowed or stopped."""
-    if len(lows) < 6 or lows[-1][1] - lows[0][1] < _LEAST_GROWTH:
+def _steady_slope(lows: Lows) -> float | None:
+    """A jump or two is no rise, and nor is one that has slowed or stopped."""
+    if len(lows) < _PARTS - 2 or lows[-1][1] - lows[0][1] < _LEAST_GROWTH:
         return None
 
-    def slope_of(part: list[tuple[float, float]]) -> float:
+    def slope_of(part: Lows) -> float:
         return linear_regression(*zip(*part, strict=True)).slope
 
-    times, values = zip(*lows, strict=True)
-    slope, intercept = linear_regression(times, values)
-    middle, half = sum(times) / len(times), len(lows) // 2
-    scatter = sum((value - slope * time - intercept) ** 2 for time, value in lows) / (len(lows) - 2)
-    error = sqrt(scatter / sum((time - middle) ** 2 for time in times))
+    steps, values = zip(*lows, strict=True)
+    slope, intercept = linear_regression(steps, values)
+    middle, half = sum(steps) / len(steps), len(lows) // 2
+    scatter = sum((value - slope * step - intercept) ** 2 for step, value in lows) / (len(lows) - 2)
+    error = sqrt(scatter / sum((step - middle) ** 2 for step in steps))
     usual = (values[-1] - values[0]) / (len(lows) - 1)
     rises = [later - earlier > usual / 4 for earlier, later in pairwise(values)]
     is_steady = (
@@ -98,10 +135,11 @@ def _steady_rise(lows: list[tuple[float, float]]) -> float | None:
 
 
 def _span_of(history: Json, spans: Sequence[Json], grown: float) -> str | None:
-    """One that leaves far more, such as a forward pass, has most of it freed by the next."""
-    fitting = [
-        each
+    """One that leaves more, such as a forward pass, has most of it freed by the next."""
+    errors = [
+        (round(error / 0.08), each["seconds"], each["name"])
         for each in spans
-        if 0.6 * grown < history["left"].get(each["name"], 0) * each["count"] < 1.5 * grown
+        if (left := history["left"].get(each["name"]))
+        if (error := abs((left[1] or left[0]) * each["count"] / grown - 1)) < 0.4
     ]
-    return min(fitting, key=lambda each: each["seconds"])["name"] if fitting else None
+    return str(min(errors)[2]) if errors else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from .._secrets import without_url_secrets
@@ -50,6 +50,8 @@ class MemoryHistory:
     def add(self, point: Point) -> None:
         if self.points and point.time // self._width <= self.points[-1].time // self._width:
             self.points[-1] = self.points[-1].joined(point)
+        elif self.points and point[1:] == self.points[-1][1:] and point.room is not None:
+            pass  # So that a long wait does not cost the steps their detail.
         elif len(self.points) < _MOST_POINTS:
             self.points.append(point)
         else:
@@ -72,9 +74,26 @@ class MemoryHistory:
         self._at_start.clear()
 
     def to_dict(self) -> Json:
-        """`left` is by name: what one of its last spans has added to the tensors."""
+        """`left` is by name: what its last spans have added to the tensors.
+
+        That is the mean, the amount if nearly each added the same, and how many they are.
+        """
         left = sorted(((fmean(each), name) for name, each in self._changes.items()), reverse=True)
         return {
             "points": [(round(point.time, 4), *point[1:]) for point in self.points],
-            "left": {without_url_secrets(n): size for size, n in left[:_MOST_NAMES] if size > 0},
+            "left": {
+                without_url_secrets(name): (
+                    mean,
+                    _usual(self._changes[name]),
+                    len(self._changes[name]),
+                )
+                for mean, name in left[:_MOST_NAMES]
+                if mean > 0
+            },
         }
+
+
+def _usual(changes: deque[float]) -> float:
+    middle = median(changes)
+    alike = sum(abs(each - middle) < middle / 4 for each in changes)
+    return middle if alike >= 0.75 * len(changes) else 0

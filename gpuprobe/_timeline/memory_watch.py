@@ -13,7 +13,7 @@ from .._memory.parts import own_parts
 from .._memory.torch_counters import TorchCounters, torch_counters
 from .gpus import Gpus
 from .memory_history import MemoryHistory, Point
-from .out_of_memory import describe_failure, is_out_of_memory
+from .out_of_memory import describe_failure, out_of_memory_in
 from .reading import Json, event_line
 
 INTERVAL = 0.1  # Seconds between two calls of `tick`.
@@ -32,10 +32,11 @@ class MemoryWatch:
         self._in_torch = [row for row in self._rows if row["cuda_ordinal"] is not None]
         self._histories: dict[str, MemoryHistory] = defaultdict(MemoryHistory)
         self._ends: deque[tuple[str, float, str | None, bool, int]] = deque()
-        self._allowance = float(_MOST_ENDS)
+        self._allowance, self._refilled_at = _MOST_ENDS, 0.0
         self._hosts: deque[tuple[int, int]] = deque(maxlen=_HOST_TICKS)
         self._drawn: dict[str, tuple[float, float]] = {}  # By track: a time and a value.
         self._not_ours: dict[str, int] = {}
+        self._earlier: dict[str, tuple[int, int]] = {}  # What torch had reserved, and our own.
         self._kept: dict[str, Json] = {}
         self._history_at = 0.0
         self._lock = threading.RLock()  # A signal handler may ask for a summary.
@@ -53,7 +54,8 @@ class MemoryWatch:
 
     def note_error(self, error: BaseException | None, span: str | None) -> None:
         # The innermost span is the first to see it.
-        if error and is_out_of_memory(error) and id(self) not in vars(error).get("_gpuprobe", ()):
+        error = out_of_memory_in(error)
+        if error and id(self) not in vars(error).get("_gpuprobe", ()):
             vars(error)["_gpuprobe"] = (*vars(error).get("_gpuprobe", ()), id(self))
             self._keep("oom", describe_failure(error, span) | {"time": self._now()})
 
@@ -85,11 +87,9 @@ class MemoryWatch:
                 self._history_at = now
                 self._keep("history", {tag: h.to_dict() for tag, h in self._histories.items()})
 
-            if self._allowance < 1:  # It waits, so as to see the ends of whole steps.
-                self._allowance += INTERVAL
-                self._allowance = _ENDS_EACH_SECOND if self._allowance >= 0.99 else self._allowance
-            else:
-                self._allowance = min(_MOST_ENDS, self._allowance + _ENDS_EACH_SECOND * INTERVAL)
+            if now >= self._refilled_at + 1:  # All at once, so as to see the ends of whole steps.
+                self._refilled_at = now
+                self._allowance = min(_MOST_ENDS, self._allowance + _ENDS_EACH_SECOND)
             return self._allowance >= 1 and bool(self._in_torch) and "torch" in sys.modules
 
     def _split(self, column: int, counters: TorchCounters | None, now: float) -> Json | None:
@@ -99,6 +99,11 @@ class MemoryWatch:
         used, free, own = (None if isnan(v) else int(v) for v in self._gpus.memory_of(column))
         if not (own or (counters and counters.reserved) or tag in self._histories):
             return None
+        if counters and own:
+            # The driver's figure is up to a tick old, and so may lack what torch has just reserved.
+            reserved, earlier = self._earlier.get(tag, (counters.reserved, own))
+            self._earlier[tag] = counters.reserved, own
+            own = max(own, earlier + counters.reserved - reserved)
         tensors, cache, outside = own_parts(own, counters) if counters else (None, None, own)
         others = None
         if used is not None and own is not None:

@@ -14,21 +14,29 @@ from ..errors import GpuProbeError
 from .reading import Json
 
 _TIMEOUT = 1  # Seconds.
-_MOST_NAMED = 3
+_MOST_NAMED, _LONGEST_CHAIN = 3, 10
+_SIGNS = re.compile("CUDA (error: )?out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
 _SIZE = r"(\d{1,15}(?:\.\d+)? (?:[KMGT]iB|bytes))"
 _IN_MESSAGE = {
     "wanted": f"Tried to allocate {_SIZE}",
     "total": f"capacity of {_SIZE}",
     "free": f"{_SIZE} is free",
+    "allowed": f"{_SIZE} allowed",
     "tensors": f"{_SIZE} is allocated by PyTorch",
     "cache": f"{_SIZE} is reserved by PyTorch but unallocated",
 }
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    text = _text_of(error) if isinstance(error, RuntimeError) else ""
-    is_torchs = type(error).__name__ == "OutOfMemoryError" and type(error).__module__ == "torch"
-    return is_torchs or "CUDA out of memory" in text or "CUDA error: out of memory" in text
+def out_of_memory_in(error: BaseException | None) -> BaseException | None:
+    """That error, or one of those that led to it."""
+    for _ in range(_LONGEST_CHAIN):
+        if error is None:
+            break
+        kind, text = type(error), _text_of(error) if isinstance(error, RuntimeError) else ""
+        if (kind.__module__, kind.__name__) == ("torch", "OutOfMemoryError") or _SIGNS.search(text):
+            return error
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def describe_failure(error: BaseException, span: str | None) -> Json:
@@ -66,7 +74,7 @@ def describe_failure(error: BaseException, span: str | None) -> Json:
     has_room_again = (failure["free"] or 0) >= said.get("wanted", float("inf"))
     if not ours or has_room_again or abs(ours - theirs) < 0.02 * ours:
         return failure | said
-    return failure | {"wanted": said.get("wanted")}
+    return failure | {key: said.get(key) for key in ("wanted", "allowed")}
 
 
 def _text_of(error: BaseException) -> str:

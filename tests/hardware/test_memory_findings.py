@@ -1,9 +1,12 @@
 """A real leak, and a real end of the memory, through torch in a child process."""
 
 import json
+import os
 
 import pytest
 from support import python
+
+import gpuprobe
 
 JOB = """
     import json, torch, gpuprobe
@@ -27,6 +30,8 @@ JOB = """
 
 def findings_of(**options):
     pytest.importorskip("torch")
+    if any(each.pid != os.getpid() for each in gpuprobe.device(0).processes()):
+        pytest.skip("it would take the memory of a GPU that others use")
     found = json.loads(python(JOB.format(**options)))
     if not found:
         pytest.skip("torch cannot use this GPU")

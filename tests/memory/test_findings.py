@@ -84,6 +84,15 @@ def test_the_cause_of_running_out(hold, tmp_path, sizes, cause):
     assert report(tmp_path)["findings"] == [finding.to_dict()]
 
 
+def test_an_error_that_wraps_torchs(hold):
+    with pytest.raises(ValueError, match="no"), Timeline() as timeline, span("load"):
+        try:
+            hold(77), run_out()
+        except RuntimeError as error:
+            raise ValueError("no") from error
+    assert "ran out of memory in 'load'" in timeline.summary().findings[0].message
+
+
 def test_the_trace_draws_the_split(hold, tmp_path):
     hold(3, cache=2, outside=1, others=7)
     with Timeline() as timeline:

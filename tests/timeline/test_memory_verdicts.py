@@ -42,6 +42,21 @@ def test_the_cause_of_running_out(cause, steps):
 
 
 @pytest.mark.parametrize(
+    ("kind", "change", "cause"),
+    [
+        ("leak", {"wanted": 75 * GIB}, "tensors"),  # It would have failed without the leak.
+        ("leak", {"time": 0}, "tensors"),  # It was caught, and the leak came afterwards.
+        ("other_process", {"allowed": 30 * GIB, "cache": 0, "free": 9 * GIB}, "tensors"),
+    ],
+)
+def test_what_was_there_but_is_not_the_cause(kind, change, cause):
+    for seed in SEEDS[:20]:
+        record = job(kind, 30, seed, runs_out=True)[0]
+        record.memory["oom"] |= change
+        assert next(memory_findings(record)).cause == cause, seed
+
+
+@pytest.mark.parametrize(
     ("host", "is_found"), [((15.5, 16), True), ((12, 16), False), (None, False)]
 )
 def test_the_host_was_nearly_full(host, is_found):
