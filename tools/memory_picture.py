@@ -37,9 +37,11 @@ class Allocator:
         if wanted > 71.5 * GIB:
             raise torch.OutOfMemoryError(f"CUDA out of memory. Tried to allocate {gib:.2f} GiB.")
         self._allocated = wanted
-        if wanted > self._reserved:  # The driver adds up the entries of one process.
-            self._card.add_process(os.getpid(), wanted - self._reserved)
+        if wanted > self._reserved:
             self._reserved = wanted
+            self._card.clear_processes()
+            self._card.add_process(4_000_000, 6 * GIB)
+            self._card.add_process(os.getpid(), GIB + wanted)
 
     def stats(self, device: int) -> dict[str, object]:
         sizes = {"allocated_bytes": self._allocated, "reserved_bytes": self._reserved}

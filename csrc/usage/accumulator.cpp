@@ -17,11 +17,11 @@ constexpr double kLongestUnsettled = 2;
 std::uint64_t bits(double value) { return static_cast<std::uint64_t>(value); }
 
 // `before` is NaN if the rise from it is not the block's.
-void see(Tally& tally, Kind kind, double value, double before) {
+void see(Tally& tally, double& first, Kind kind, double value, double before) {
+  if (std::isnan(first)) first = std::isnan(before) ? value : before;
   if (kind == Kind::kFlags) {
     tally.peak = static_cast<double>(bits(std::fmax(tally.peak, 0)) | bits(value));
-    const std::uint64_t came_on = std::isnan(before) ? 0 : ~bits(before);
-    tally.change = static_cast<double>((bits(tally.change) | came_on) & bits(value));
+    tally.change = static_cast<double>(bits(value) & ~bits(first));
     return;
   }
   tally.peak = std::fmax(tally.peak, value);
@@ -116,7 +116,7 @@ void Accumulator::replace(const Sample& sample) {
     hold(sum, cell, held, block.covered_by(sample.time));
     if (!has_value || !block.open || block.open_since > sample.time) continue;
     const bool is_own_rise = cell.stands || last.time >= block.open_since;
-    see(sum, cell.metric->kind, sample.value, is_own_rise ? last.value : nvml::kNoValue);
+    see(sum, sum.first, cell.metric->kind, sample.value, is_own_rise ? last.value : nvml::kNoValue);
   }
   cell.stands = has_value;
   if (has_value) cell.last_known = sample;

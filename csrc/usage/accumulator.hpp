@@ -70,6 +70,7 @@ class Accumulator {
   };
   struct Sum : Tally {
     double covered = 0;  // As much of its block's time as it has.
+    double first = nvml::kNoValue;
   };
   // A stretch for which a block was open, with a meter for each device.
   struct Stretch {

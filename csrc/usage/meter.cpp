@@ -182,6 +182,8 @@ void Meter::compare_with_counter(const History::Entry& end, Energy& energy) cons
   if (agrees || (!is_faulty && !has_mean)) {
     energy.joules += excess_over(by_mean) * std::clamp(seconds / apart, 1.0, has_mean ? 1.0 : 2.0);
     energy.counted = seconds;
+    if (!has_mean && excess_over(by_mean) != 0)  // The part within the margin may be real too.
+      energy.uncertain = std::max(energy.uncertain, margin * seconds / apart);
   }
   if (!agrees) {
     energy.disputed = seconds;

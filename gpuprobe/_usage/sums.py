@@ -14,6 +14,7 @@ from .tally import NO_TALLY, Tally
 # What every window and every span sums up.
 METRICS: tuple[str, ...] = ("memory_used", "gpu_util", "power", "energy")
 
+_PARTIAL = ("memory_used", "energy", "power", "gpu_util")  # In the order of a table's columns.
 _KINDS = {name: row.kind for name, row in CATALOG.items()}
 _MOST_WATTS = 100_000  # As for a reading of the power, in csrc/nvml/readings.hpp.
 _METER_NEEDS = 1.0  # Seconds, of which one step of the sensors is a tenth.
@@ -45,7 +46,7 @@ class Sums(NamedTuple):
         least, tallies = WHOLE * self.covered, self.tallies
         return [
             name
-            for name in (dict.fromkeys(METRICS + more) if more else METRICS)
+            for name in (dict.fromkeys(_PARTIAL + more) if more else _PARTIAL)
             if (self.energy.is_partial and name in ("energy", "power"))
             or (name != "energy" and 0 < tallies.get(name, NO_TALLY).seconds < least)
         ]

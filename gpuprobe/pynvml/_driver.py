@@ -75,7 +75,8 @@ def _resolve(name: str) -> Any:
         raise NVMLError(NVML_ERROR_FUNCTION_NOT_FOUND)
     if isinstance(function, _CFuncPtr):
         # An affinity can depend on the thread that asks.
-        if any(word in name for word in _ANY_THREAD) and "Affinity" not in name:
+        is_movable = any(word in name for word in _ANY_THREAD) and "Affinity" not in name
+        if is_movable and isinstance(_public.nvmlLib, CDLL):  # Not a client's stand-in for it.
             function = _forwarding(function, name)
         if not any(word in name for word in _CHANGE_NOTHING):
             function.errcheck = _core.drop_recent_values

@@ -187,6 +187,20 @@ PATHS = {
     },
     "TimelineSummary.to_pandas": (lambda c: to_pandas(c.timeline().summary()), None),
     **{
+        name: (lambda c, n=name[12:]: getattr(c.timeline().summary()["a"], n), None)
+        for name in public_calls(gpuprobe)
+        if name.startswith("SpanSummary.")
+    },
+    **{
+        f"SpanSummary.{n}": (lambda c, n=n: getattr(c.timeline().summary()["a"], n)(), None)
+        for n in ("to_dict", "scalars")
+    },
+    "memory_report": helper(gpuprobe.memory_report),
+    **{
+        f"MemoryReport.{n}": (lambda c, n=n: getattr(gpuprobe.memory_report(), n)(), None)
+        for n in ("to_dict", "scalars")
+    },
+    **{
         f"SpanSummary.{n}": (
             lambda c, n=n, metric=metric: getattr(c.timeline().summary()["a"], n)(metric),
             lambda c, n=n: getattr(c.timeline().summary()["a"], n)("pstate"),

@@ -260,7 +260,7 @@ def test_sampled_health_follows_the_gpus(gpu_sim):
         wait_until(lambda: [*map(codes, report())] == [["not_answering"], ["power_brake"]])
         gpu_sim.gpus[0].heal()
         wait_until(lambda: report()[0].status == "ok")
-    wait_until(lambda: sampler.last_readings(gpuprobe.device(0))["temperature"].overdue > 0.1)
+    wait_until(lambda: sampler.last_readings(gpuprobe.device(0))["temperature"].is_late)
 
 
 def test_a_fault_in_the_gravest_checks_is_no_all_clear(gpu_sim):

@@ -73,6 +73,7 @@ def test_every_symbol_is_there_or_has_a_fallback_that_is(library):
     # Without these, a check of health is listed as unchecked, or has the fabric's older call.
     checks = ("UnrepairableMemoryFlag_v1", "RepairStatus", "GpuFabricInfoV")
     only_for_grace = "nvmlDeviceGetNumaNodeId"  # Elsewhere a GPU's memory is no node of its own.
-    assert missing == {*FALLBACKS, only_for_grace, *(f"nvmlDeviceGet{name}" for name in checks)}
+    newer = only_for_grace, "nvmlSystemGetConfComputeSettings"
+    assert missing == {*FALLBACKS, *newer, *(f"nvmlDeviceGet{name}" for name in checks)}
     code = f"import ctypes; ctypes.CDLL({str(library)!r}).{FALLBACKS['nvmlDeviceGetTemperatureV']}"
     on(library, "-c", code)

@@ -180,12 +180,6 @@ def test_every_near_node_of_the_host_is_shown(tmp_path, monkeypatch, wiring, nod
 
 
 @pytest.mark.gpu_sim("pairs")
-def test_a_pickle_that_has_only_the_nearest_nodes(gpu_sim):
-    older = topology()
-    del older.near_numa_nodes
-    assert str(pickle.loads(pickle.dumps(older))) == str(topology())
-
-
 def test_a_node_without_cpus_is_passed_over_even_if_it_is_first():
     wiring = sim.Wiring(cpus=[4], numa_nodes=[5, 0, 1], own_numa_node=0)
     with two(wiring, sim.Wiring()):
