@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .placement import Fabric
+    from .tensor_cores import NumberFormat
 
 # GPUs that have no memory of their own, by a word of their name. The core also knows them by their
 # compute capability.
@@ -109,6 +110,20 @@ class Device(_core.Device):
     def parent(self) -> Device | None:
         """The GPU that a MIG slice is part of; None for a whole GPU."""
         return self._parent
+
+    def supports(self, number_format: NumberFormat) -> bool:
+        """Whether its tensor cores have a format. A library may still lack the kernels for it.
+
+        Args:
+            number_format: "fp16", "bf16", "tf32", "fp8", "mxfp8" or "nvfp4".
+
+        Raises:
+            ValueError: For any other name.
+        """
+        from .tensor_cores import check_number_format, has_tensor_cores_for
+
+        check_number_format(number_format)
+        return has_tensor_cores_for(number_format, self.compute_capability, self.name)
 
     def own_memory(self, children: bool = False) -> int:
         """The bytes that the driver charges to this process, CUDA's context included.

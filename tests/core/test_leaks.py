@@ -108,6 +108,7 @@ PATHS = {
     **{
         f"Measurement.{n}": (lambda c, n=n: getattr(c.m, n)(), None) for n in ("to_dict", "scalars")
     },
+    "Device.supports": (lambda c: c.gpu.supports("fp8"), lambda c: c.gpu.supports("int3")),
     "Device.own_memory": (lambda c: c.gpu.own_memory(True), lambda c: c.lost.own_memory()),
     "health": (lambda c: gpuprobe.health(), lambda c: gpuprobe.health(c.far)),
     **{
