@@ -1,4 +1,4 @@
-"""Mixed-precision presets for FSDP and FSDP2. See docs/precision.md."""
+"""Mixed-precision presets for a training loop, FSDP and FSDP2. See docs/precision.md."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -20,6 +20,10 @@ def _plain(name: str) -> str:
     return _SYNONYMS.get(word, word)
 
 
+def spelling_of(value: object) -> str:
+    return value.name if isinstance(value, enum.Enum) else str(value)
+
+
 class LookupEnum(enum.Enum):
     """Calling it finds a member by its value, or by its name in any case or spelling."""
 
@@ -27,9 +31,8 @@ class LookupEnum(enum.Enum):
     def _missing_(cls, value: object) -> LookupEnum:
         if isinstance(value, str) and value in cls.__members__:
             return cls[value]
-        text = value.name if isinstance(value, enum.Enum) else str(value)
         for name, member in cls.__members__.items():
-            if value is not None and _plain(name) == _plain(text):
+            if value is not None and _plain(name) == _plain(spelling_of(value)):
                 return member
         choices = ", ".join(member.name for member in cls)
         raise ValueError(f"{value!r:.80} is not a {cls.__name__}. Choose from: {choices}.")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext, suppress
+
 import torch
 from torch.distributed.fsdp import MixedPrecision, MixedPrecisionPolicy
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 
-from ._lookup_enum import LookupEnum
+from ._lookup_enum import LookupEnum, spelling_of
+from ._spellings import preset_name
 
 
 class PyTorchDtypes(LookupEnum):
@@ -26,6 +30,11 @@ class MixedPrecisionSettings(LookupEnum):
     FP_32 = fpThirtytwo = MixedPrecision(torch.float32, torch.float32, torch.float32)
     NO_MIXED_PRECISION = no_mixed_precision = None
 
+    @classmethod
+    def _missing_(cls, value: object) -> LookupEnum:
+        name = preset_name(spelling_of(value))
+        return cls[name] if name else super()._missing_(value)
+
     @property
     def fsdp2_policy(self) -> MixedPrecisionPolicy:
         """For `fully_shard`, which has no buffer dtype and does not take None."""
@@ -36,3 +45,44 @@ class MixedPrecisionSettings(LookupEnum):
     @property
     def needs_grad_scaler(self) -> bool:
         return self is MixedPrecisionSettings.FP_16
+
+    def autocast(self, device_type: str = "cuda") -> AbstractContextManager[object]:
+        """A block that computes in the parameters' 16-bit type. With fp32 ones it does nothing.
+
+        Args:
+            device_type: Where the model is, such as "cuda" or "cpu".
+        """
+        _check_device_type(device_type)
+        if self.value is None or self.value.param_dtype == torch.float32:
+            return nullcontext()
+        return torch.autocast(device_type, self.value.param_dtype)
+
+    def grad_scaler(
+        self, device_type: str = "cuda", *, fsdp1: bool = False
+    ) -> torch.amp.GradScaler:
+        """A new scaler. Unless the preset needs one, it is disabled and only steps the optimizer.
+
+        Args:
+            device_type: Where the model is, such as "cuda" or "cpu".
+            fsdp1: Whether the model is in `FullyShardedDataParallel`. Each rank then checks only
+                its own shard, so it takes a `ShardedGradScaler`, with which all ranks of the
+                default group skip a step together. FSDP2's gradients share that check themselves.
+        """
+        _check_device_type(device_type)
+        if fsdp1:
+            # Its default is the group that there was when torch's module was imported.
+            return ShardedGradScaler(
+                device_type, enabled=self.needs_grad_scaler, process_group=None
+            )
+        return torch.amp.GradScaler(device_type, enabled=self.needs_grad_scaler)
+
+
+def _check_device_type(device_type: object) -> None:
+    """Torch checks it for some presets only, so a mistake would show on some machines only."""
+    with suppress(RuntimeError):
+        if isinstance(device_type, str) and torch.device(device_type).type == device_type:
+            return
+    raise ValueError(
+        f'device_type is a name with no index, such as "cuda" or "cpu", not {device_type!r:.80}. '
+        "For a torch.device, pass its .type."
+    )

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from .._devices.lookup import device_count, devices
+from .._devices.tensor_cores import NumberFormat
 from ._presets import MixedPrecisionSettings
 
 
-def _least_major_version() -> int:
-    return min(gpu.compute_capability[0] for gpu in devices()) if device_count() else 0
+def _every_gpu_supports(number_format: NumberFormat) -> bool:
+    return device_count() > 0 and all(gpu.supports(number_format) for gpu in devices())
 
 
 def _other_vendors_module() -> Any:
@@ -43,16 +44,20 @@ def has_bfloat_support() -> bool:
         and torch.distributed.is_available()
         and torch.distributed.is_nccl_available()
         and torch.cuda.nccl.version() >= (2, 10)  # type: ignore[no-untyped-call]
-        and _least_major_version() >= 8
+        and _every_gpu_supports("bf16")
     )
 
 
 def recommend_precision() -> MixedPrecisionSettings:
-    """bf16 with fp32 reduction where it can be had; else fp16 on tensor cores; else no mixing."""
+    """The best preset for the tensor cores of every visible GPU.
+
+    That is bf16 with fp32 reduction if `has_bfloat_support()`; else fp16; else no mixing. With
+    another vendor's torch and no bf16, it is fp16 on ROCm and no mixing elsewhere.
+    """
     if has_bfloat_support():
         return MixedPrecisionSettings.MIXED_PRECISION_MEGATRON
     if torch.version.hip and torch.cuda.is_available():
         return MixedPrecisionSettings.FP_16
-    if torch.version.cuda and _least_major_version() >= 7:
+    if torch.version.cuda and _every_gpu_supports("fp16"):
         return MixedPrecisionSettings.FP_16
     return MixedPrecisionSettings.NO_MIXED_PRECISION

@@ -74,6 +74,14 @@ PATHS = {
         lambda: MixedPrecisionSettings("bf16").fsdp2_policy,
         lambda: MixedPrecisionSettings("fp8"),
     ),
+    "MixedPrecisionSettings.autocast": (
+        lambda: MixedPrecisionSettings.BF_16.autocast("cpu"),
+        lambda: MixedPrecisionSettings.BF_16.autocast("cpu:0"),
+    ),
+    "MixedPrecisionSettings.grad_scaler": (
+        lambda: MixedPrecisionSettings.FP_16.grad_scaler("cpu"),
+        lambda: MixedPrecisionSettings.FP_16.grad_scaler("cpu:0"),
+    ),
     "MixedPrecisionSettings.needs_grad_scaler": (
         lambda: MixedPrecisionSettings.FP_16.needs_grad_scaler,
         None,

@@ -4,12 +4,12 @@ import json
 import pickle
 from pathlib import Path
 
-import pydantic
 import pytest
 import torch
 
+import gpuprobe
 from gpuprobe import precision, sim
-from gpuprobe.precision import FSDP2MixedPrecisionSettings, MixedPrecisionSettings, PyTorchDtypes
+from gpuprobe.precision import MixedPrecisionSettings, PyTorchDtypes
 
 HALF, BRAIN, FULL = "float16", "bfloat16", "float32"
 PRESETS = {
@@ -20,12 +20,32 @@ PRESETS = {
     "FP_32": ("fpThirtytwo", FULL, FULL, FULL),
     "NO_MIXED_PRECISION": ("no_mixed_precision", FULL, FULL, FULL),
 }
+CARDS = {
+    **sim.CARDS,
+    "GTX 1660": sim.Card("NVIDIA GeForce GTX 1660", "6GiB", (7, 5), 120, speed=40),
+    "T1000": sim.Card("NVIDIA T1000", "4GiB", (7, 5), 50, speed=20),
+}
+
+
+def pretend_build(monkeypatch, cuda, nccl):
+    """A CPU build has to be told that it is a CUDA build. Starting CUDA on it would raise."""
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
+    monkeypatch.setattr(torch.cuda.nccl, "version", lambda: nccl)
 
 
 @pytest.mark.slow
-def test_real_steps_use_the_dtypes(torchrun):
-    used = json.loads(torchrun(2, Path(__file__).with_name("fsdp_step.py")).stdout)
-    assert used == {name: [dtypes, [*dtypes[:2], FULL]] for name, (_, *dtypes) in PRESETS.items()}
+def test_real_steps_under_fsdp_and_fsdp2(torchrun):
+    found = json.loads(torchrun(2, Path(__file__).with_name("fsdp_step.py")).stdout)
+    assert found["dtypes"] == {
+        name: [dtypes, [*dtypes[:2], FULL]] for name, (_, *dtypes) in PRESETS.items()
+    }
+    assert found["ranks that skip"] == {
+        "FSDP": [True, True],
+        "FSDP2": [True, True],
+        "FSDP with the plain scaler": [True, False],
+    }
+    assert found["output_dtype"] == "torch.float32"
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -52,25 +72,9 @@ def test_spellings_and_mistakes():
         ):
             assert kind(key) is kind.BF_16
         assert (kind("half"), kind("float32")) == (kind.FP_16, kind.FP_32)
-        for key in ("fp8", 16, torch.int8, []):
+        for key in ("int4", 8, -16, 16.5, True, torch.int8, []):
             with pytest.raises(ValueError, match=r"Choose from: FP_16, .*BF_16"):
                 kind(key)
-
-
-def test_the_pydantic_model():
-    settings = FSDP2MixedPrecisionSettings(param_dtype="bf16", reduce_dtype=torch.float32)
-    assert settings == FSDP2MixedPrecisionSettings(PyTorchDtypes.BF_16, "FP_32")
-    assert settings.model_dump_json() == '{"param_dtype":"BF_16","reduce_dtype":"FP_32"}'
-    assert FSDP2MixedPrecisionSettings.model_validate_json(settings.model_dump_json()) == settings
-    assert FSDP2MixedPrecisionSettings.model_validate(settings.model_dump()) == settings
-    assert settings.fsdp2_policy == MixedPrecisionSettings.MIXED_PRECISION_MEGATRON.fsdp2_policy
-    assert settings.model_json_schema()["properties"]["param_dtype"]["enum"] == [
-        "FP_16",
-        "FP_32",
-        "BF_16",
-    ]
-    with pytest.raises(pydantic.ValidationError, match="Choose from"):
-        FSDP2MixedPrecisionSettings("int8", "fp32")
 
 
 @pytest.mark.parametrize(
@@ -81,19 +85,27 @@ def test_the_pydantic_model():
         (["A100", "T4"], "13.0", (2, 27, 0), "FP_16"),
         (["V100"], "12.4", (2, 27, 0), "FP_16"),
         (["GTX 1080 Ti"], "12.4", (2, 27, 0), "NO_MIXED_PRECISION"),
+        (["GTX 1660"], "13.0", (2, 27, 0), "NO_MIXED_PRECISION"),
+        (["A100", "T1000"], "13.0", (2, 27, 0), "NO_MIXED_PRECISION"),
+        (["GTX 1660", "T4"], "13.0", (2, 27, 0), "NO_MIXED_PRECISION"),
+        (["H100", "A100"], "13.0", (2, 27, 0), "MIXED_PRECISION_MEGATRON"),
         ([], "13.0", (2, 27, 0), "NO_MIXED_PRECISION"),
         (["H100"], None, (2, 27, 0), "NO_MIXED_PRECISION"),
     ],
 )
 def test_support_and_advice(monkeypatch, cards, cuda, nccl, expected):
-    # A CPU build has to be told that it is a CUDA build. Starting CUDA on it would raise.
-    monkeypatch.setattr(torch.version, "cuda", cuda)
-    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
-    monkeypatch.setattr(torch.cuda.nccl, "version", lambda: nccl)
+    pretend_build(monkeypatch, cuda, nccl)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    with sim.Simulation(sim.Node([sim.GpuSpec(sim.CARDS[card]) for card in cards])):
+    with sim.Simulation(sim.Node([sim.GpuSpec(CARDS[card]) for card in cards])):
         assert precision.has_bfloat_support() is ("MEGATRON" in expected)
         assert precision.recommend_precision().name == expected
+
+
+def test_a_hidden_card_does_not_count(monkeypatch):
+    pretend_build(monkeypatch, "13.0", (2, 27, 0))
+    with sim.Simulation(sim.Node([sim.GpuSpec(CARDS["T1000"]), sim.GpuSpec("A100")])):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpuprobe.physical_devices()[1].uuid)
+        assert precision.recommend_precision().name == "MIXED_PRECISION_MEGATRON"
 
 
 @pytest.mark.parametrize("has_bf16", [True, False])
