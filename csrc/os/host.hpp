@@ -46,6 +46,10 @@ extern const char* const kPathSeparators;
 // The handler gets the exit status. Only glibc tells that, so elsewhere it is never called.
 void call_at_exit(void (*handler)(int status, void* unused));
 
+// Runs a signal's handler on this thread, and gives what it wrote to that pipe, which does not
+// block. Windows gives nothing.
+std::string output_of_handler(int signal, int pipe);
+
 bool is_wsl();
 
 // The entries of `directory` that are named nvidia<digits>.

@@ -87,6 +87,20 @@ void start_thread([[maybe_unused]] const char* name, std::function<void()> body)
   }).detach();
 }
 
+std::string output_of_handler(int signal, int pipe) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  struct sigaction action{};
+  if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_DFL) return {};
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  pthread_kill(pthread_self(), signal);
+  std::string output(1 << 16, '\0');
+  const ssize_t length = read(pipe, output.data(), output.size());
+  output.resize(length > 0 ? static_cast<std::size_t>(length) : 0);
+  return output;
+}
+
 void send_byte(std::intptr_t socket) {
   send(static_cast<int>(socket), "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }

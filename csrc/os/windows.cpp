@@ -54,6 +54,8 @@ const char* const kPathSeparators = "/\\";
 
 void call_at_exit(void (*)(int, void*)) {}
 
+std::string output_of_handler(int, int) { return {}; }
+
 char** environment() { return _environ; }
 
 // Windows has no fork, no device nodes and no integrated NVIDIA part that NVML lists.

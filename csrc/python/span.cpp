@@ -145,6 +145,20 @@ PyObject* reduce_span(PyObject* self, PyObject*) {
   return Py_BuildValue("O(O)", Py_TYPE(self), as_span(self).name);
 }
 
+// For gc.callbacks. One in Python would now and then swallow a KeyboardInterrupt.
+PyObject* note_gc(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+  return translating_exceptions([&] {
+    SpanLog& log = os::per_process<SpanLog>();
+    if (log.has_readers() && count > 0 && PyUnicode_Check(arguments[0])) {
+      const bool is_start = PyUnicode_CompareWithASCIIString(arguments[0], "start") == 0;
+      log.note(nullptr, nullptr, is_start ? SpanEvent::kGcStart : SpanEvent::kGcStop);
+    }
+    return Py_NewRef(Py_None);
+  });
+}
+
+PyMethodDef note_gc_method{"note_gc", as_method(note_gc), METH_FASTCALL, nullptr};
+
 PyMethodDef span_methods[] = {{"__enter__", enter_span, METH_NOARGS, nullptr},
                               {"__exit__", as_method(exit_span), METH_FASTCALL, nullptr},
                               {"__reduce__", reduce_span, METH_NOARGS, nullptr},
@@ -181,6 +195,7 @@ void register_span(py::module_& module) {
     as_span(span.ptr()).owner = owner;
     return span;
   });
+  module.attr("note_gc") = checked(PyCFunction_New(&note_gc_method, nullptr));
   module.def("report_span_ends", [](bool is_wanted) { reports_ends = is_wanted; });
   module.def("synchronize_spans", [](bool is_wanted) { synchronizes = is_wanted; });
 }

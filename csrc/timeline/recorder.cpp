@@ -14,6 +14,8 @@ constexpr double kRedrawn = 10;
 // Bytes of totals in one write. Names beyond that take turns, and meanwhile give only their times.
 constexpr std::size_t kMostTotalsAtOnce = 32 << 10;
 
+double in_whole_micros(double seconds) { return std::round(seconds * 1e6) / 1e6; }
+
 double unix_time() {
   return os::Seconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
@@ -28,7 +30,8 @@ Recorder::Recorder(const SpanLog& log, Settings settings, std::unique_ptr<GpuFee
                    feed_ ? feed_->sampler().metrics() : std::vector<reading::MetricId>(), true),
       store_(settings_.most_detail, !settings_.path.empty()),
       drawn_(settings_.labels.size()),
-      allowance_(kMostAtOnce) {}
+      allowance_(kMostAtOnce),
+      watch_(settings_.stall_after, settings_.has_peers) {}
 
 void Recorder::on_spans(const std::vector<SpanEvent>& events, double now) {
   while (names_.size() < log_.names().size()) names_.push_back(log_.names()[names_.size()]);
@@ -47,6 +50,7 @@ void Recorder::on_spans(const std::vector<SpanEvent>& events, double now) {
   for (const std::size_t id : accumulator_.active()) totals_[id].has_changed = true;
   accumulator_.settle(now);
   tracks_.forget_idle();
+  watch_for_stall(now_ - before);
   for (const Fault& fault : arrivals.faults) mark(fault);
   for (const reading::Xid& xid : arrivals.xids) mark(xid);
 }
@@ -59,10 +63,16 @@ void Recorder::end(std::string last_line) {
 
 void Recorder::take(SpanEvent event) {
   const double time = std::exchange(event.time, event.time - settings_.origin);
+  if (event.name == SpanEvent::kGcStart || event.name == SpanEvent::kGcStop) {
+    take_gc(event);
+    return;
+  }
+  has_progressed_ = true;
+  progress_at_ = event.time;
   if (event.name != SpanEvent::kEnd) {
     if (event.owner && settings_.owner && event.owner != settings_.owner) return;
     if (event.name >= names_.size()) event.name = kOther;  // Its id is of an earlier timeline.
-    tracks_.begin(event);
+    tracks_.begin(event, gc_);
     totals_[event.name].begin(event.time);
     accumulator_.begin(event.name, time);
     return;
@@ -75,10 +85,17 @@ void Recorder::take(SpanEvent event) {
     tracks_.set_apart(*track);
   }
   const OpenSpan& span = track->stack.back();
-  totals_[span.name].end(span.began_at, event.time);
+  totals_[span.name].end(span.began_at, event.time, gc_ - span.gc_before);
   accumulator_.end(span.name, time);
   draw(*track, span, event.time);
   tracks_.pop(*track, event.time);
+}
+
+// Each running timeline notes the same collection.
+void Recorder::take_gc(const SpanEvent& event) {
+  const bool is_start = event.name == SpanEvent::kGcStart;
+  const double since = std::exchange(gc_since_, is_start ? event.time : nvml::kNoValue);
+  if (!is_start && !std::isnan(since)) gc_ += event.time - since;
 }
 
 void Recorder::draw(const Track& track, const OpenSpan& span, double until) {
@@ -170,10 +187,16 @@ void Recorder::write_totals(std::string& text, NameId id, bool with_sums) {
        << R"(,"count":)" << name.count << R"(,"seconds":)" << name.seconds << R"(,"squares":)"
        << name.squares << R"(,"longest":)" << name.longest << R"(,"open":)" << name.open
        << R"(,"open_seconds":)" << name.open_seconds(now_) << R"(,"covered":)"
-       << accumulator_.covered(id) << R"(,"first":)" << name.first << R"(,"ends":[)";
-  const std::uint64_t first = name.count - std::min<std::uint64_t>(name.count, name.ends.size());
-  for (std::uint64_t i = first; i < name.count; ++i)
-    line << (i > first ? "," : "") << name.ends[i % name.ends.size()];
+       << accumulator_.covered(id) << R"(,"first":)" << name.first << R"(,"gc":)"
+       << in_whole_micros(name.gc - name.gc_in_longest);
+  const std::uint64_t first = name.count - std::min<std::uint64_t>(name.count, Totals::kLast);
+  const auto write_last = [&](const char* key, const auto& values) {
+    line << key;
+    for (std::uint64_t i = first; i < name.count; ++i)
+      line << (i > first ? "," : "") << in_whole_micros(values[i % Totals::kLast]);
+  };
+  write_last(R"(,"ends":[)", name.ends);
+  write_last(R"(],"lengths":[)", name.lengths);
   line << R"(],"some_ends":[)" << name.every << ",[";
   for (std::size_t i = 0; i < name.some_ends.size() && with_sums; ++i)
     line << (i ? "," : "") << std::round(name.some_ends[i] * 1e4) / 1e4;
@@ -223,7 +246,9 @@ void Recorder::write_state(std::string& text, bool with_late) {
        << unix_time() - (os::now() - settings_.origin) << R"(,"undrawn":)" << undrawn_
        << R"(,"undrawn_until":)" << undrawn_until_ << R"(,"dropped_until":)"
        << store_.dropped_until() << R"(,"dropped_events":)" << store_.dropped_events()
-       << R"(,"late":[)";
+       << R"(,"gc":)" << in_whole_micros(gc_) << R"(,"quiet":)" << in_whole_micros(watch_.quiet())
+       << R"(,"longest_quiet":)" << in_whole_micros(watch_.longest()) << R"(,"stall_after":)"
+       << watch_.limit() << R"(,"late":[)";
   const auto micros = [](double seconds) { return std::llround(seconds * 1e6); };
   for (std::size_t id = 0, listed = 0; with_late && id < totals_.size(); ++id) {
     const Totals& name = totals_[id];

@@ -9,6 +9,8 @@
 #include "timeline/gpu_feed.hpp"
 #include "timeline/lines.hpp"
 #include "timeline/span_log.hpp"
+#include "timeline/stall.hpp"
+#include "timeline/stall_watch.hpp"
 #include "timeline/store.hpp"
 #include "timeline/totals.hpp"
 #include "timeline/tracks.hpp"
@@ -37,6 +39,8 @@ struct Settings {
   std::size_t most_detail;
   std::string path;  // Empty if there is no file.
   Owner owner;
+  double stall_after;  // These two are as for a StallWatch.
+  bool has_peers;
 };
 
 class Recorder final : public SpanReader {
@@ -55,6 +59,11 @@ class Recorder final : public SpanReader {
   Store& store() { return store_; }
   bool is_file_behind() const { return store_.is_file_behind(); }
 
+  double now() const { return now_; }
+  double quiet() const { return watch_.quiet(); }
+  const Stall& stall() const { return stall_; }  // The latest.
+  void note_gil_held();
+
  private:
   struct Drawn {
     double value = nvml::kNoValue;
@@ -64,6 +73,7 @@ class Recorder final : public SpanReader {
 
   void take(const usage::Sample& sample);
   void take(SpanEvent event);
+  void take_gc(const SpanEvent& event);
   void draw(const Track& track, const OpenSpan& span, double until);
   void withdraw(const Track& track, const OpenSpan& span);
   void mark(const Fault& fault);
@@ -73,6 +83,10 @@ class Recorder final : public SpanReader {
   void write_sums(Line& line, NameId id) const;
   void write_changed_totals(std::string& text);
   void write_state(std::string& text, bool with_late);
+  void watch_for_stall(double seconds);
+  void note_progress();
+  void begin_stall();
+  void keep_stall();
 
   const SpanLog& log_;
   const Settings settings_;
@@ -89,6 +103,14 @@ class Recorder final : public SpanReader {
   double undrawn_until_ = 0;
   std::size_t next_totals_ = 0;  // The name whose turn it is to be written.
   std::string last_line_;
+  double gc_ = 0;  // The seconds in which the garbage collector has run.
+  double gc_since_ = nvml::kNoValue;
+
+  StallWatch watch_;
+  Stall stall_;
+  bool has_progressed_ = false;
+  double progress_at_ = 0;
+  std::vector<usage::Tally> quiet_sums_;  // By cell.
 };
 
 }  // namespace gpuprobe::timeline

@@ -21,11 +21,12 @@ constexpr std::size_t kMostNames = 1000;
 
 struct SpanEvent {
   static constexpr NameId kEnd = 0xffff;
+  static constexpr NameId kGcStart = 0xfffe, kGcStop = 0xfffd;  // Of no span.
 
   double time;
   const void* span;  // These two are only compared.
   const void* task;
-  NameId name;  // Or kEnd.
+  NameId name;  // Or one of those.
   Owner owner;
   std::uint32_t thread;
 };

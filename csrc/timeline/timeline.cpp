@@ -18,8 +18,10 @@ struct AwaitingStatus {
 
 }  // namespace
 
-Timeline::Timeline(const Settings& settings, std::unique_ptr<GpuFeed> feed)
-    : has_file_(!settings.path.empty()),
+Timeline::Timeline(const Settings& settings, std::unique_ptr<GpuFeed> feed, OnStall on_stall)
+    : pid_(settings.pid),
+      on_stall_(on_stall),
+      has_file_(!settings.path.empty()),
       most_detail_(settings.most_detail),
       file_(settings.path),
       recorder_(log_, settings, std::move(feed)) {}
@@ -77,8 +79,10 @@ std::string Timeline::text(bool with_detail) {
 
 void Timeline::keep_collecting() {
   std::unique_lock lock(log_.mutex);
-  while (is_running_) {
+  for (double before = 0; is_running_;) {
     log_.collect();
+    answer_stall(recorder_.now() - before, lock);
+    before = recorder_.now();
     log_.crowded.wait_for(lock, os::Seconds(kCollectEvery));
   }
 }

@@ -9,11 +9,16 @@
 namespace gpuprobe::timeline {
 
 struct Totals {
-  std::uint64_t count = 0;  // These five are of the spans that have ended.
+  static constexpr std::size_t kLast = 16;
+
+  std::uint64_t count = 0;  // These are of the spans that have ended.
   double seconds = 0;
   double squares = 0;
   double longest = 0;
-  std::array<double, 8> ends{};   // When the last few ended, at their number modulo 8.
+  double gc = 0;  // The seconds in which the garbage collector ran.
+  double gc_in_longest = 0;
+  std::array<double, kLast> ends{};  // Of the last few, at their number modulo kLast.
+  std::array<double, kLast> lengths{};
   double first = 0;               // When the first began.
   std::vector<double> some_ends;  // When each `every`th ended.
   std::uint64_t every = 1;
@@ -27,12 +32,15 @@ struct Totals {
     open_starts += time;
   }
 
-  void end(double began_at, double time) {
+  void end(double began_at, double time, double own_gc) {
     const double length = time - began_at;
-    ends[count++ % ends.size()] = time;
+    lengths[count % kLast] = length;
+    ends[count++ % kLast] = time;
     if ((count & (every - 1)) == 0) note_end(time);
     seconds += length;
     squares += length * length;
+    gc += own_gc;
+    if (length > longest) gc_in_longest = own_gc;
     longest = std::max(longest, length);
     open_starts = --open > 0 ? open_starts - began_at : 0;
   }

@@ -9,7 +9,7 @@ std::uintptr_t address_of(const void* object) { return reinterpret_cast<std::uin
 
 }  // namespace
 
-void Tracks::begin(const SpanEvent& event) {
+void Tracks::begin(const SpanEvent& event, double gc_before) {
   const std::uint32_t id = id_for(event);
   Track* track = &tracks_[id];
   track->id = id;
@@ -19,7 +19,7 @@ void Tracks::begin(const SpanEvent& event) {
   }
   track->thread = event.thread;
   track->task = event.task;
-  push(*track, {event.span, event.name, event.time});
+  push(*track, {event.span, event.name, event.time, gc_before});
 }
 
 Tracks::Place Tracks::find(const SpanEvent& end) {

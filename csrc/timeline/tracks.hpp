@@ -17,6 +17,7 @@ struct OpenSpan {
   const void* span;
   NameId name;
   double began_at;
+  double gc_before;  // The garbage collector's seconds until then.
   bool is_in_file = false;
 };
 
@@ -34,7 +35,7 @@ class Tracks {
     std::size_t depth = 0;
   };
 
-  void begin(const SpanEvent& event);
+  void begin(const SpanEvent& event, double gc_before);
   // Of the span that this ends. It has no track if that began before the timeline did.
   Place find(const SpanEvent& end);
   // Takes the innermost span off its track, which may end with it.

@@ -31,9 +31,10 @@ _NO_EVENT = re.compile(
     rf'|\{{"ph":"[MBEi]",{_TIME}[^\n]*\}}|[][]|){_END})(?=.)'
 )
 _TOTALS_OF = re.compile(
-    r'"name":"gpuprobe_(totals","args":\{"id":\d+|(?:state|split|history|oom)")'
+    r'"name":"gpuprobe_(totals","args":\{"id":\d+|(?:state|split|history|oom|stall|stacks|torch)")'
 )
 _OF_MEMORY = ("split", "history", "oom")
+_OF_PROGRESS = ("stall", "stacks", "torch")
 _MOST_MARKS = 1000
 _LEAST_CLOCK_STEP = 1  # Seconds. The start that a state gives is less exact than the header's.
 _LATE = ("count", "open", "seconds", "open_seconds", "covered")
@@ -55,6 +56,7 @@ class Record:
     seconds: float
     ending: str | None  # None if it did not stop in good order.
     memory: Json = field(default_factory=dict)  # Its last "split", "history" and "oom", if any.
+    progress: Json = field(default_factory=dict)  # Its last "stall", "stacks" and "torch", if any.
 
 
 def event_line(phase: str, name: str, seconds: float, args: Json) -> str:
@@ -113,6 +115,7 @@ def _record_of(events: list[Json]) -> Record:
         seconds=max(event["ts"] for event in events) / 1e6,
         ending=ends[0]["args"]["ending"] if ends else None,
         memory={key: e["args"] for key in _OF_MEMORY for e in named[f"gpuprobe_{key}"]},
+        progress={key: e["args"] for key in _OF_PROGRESS for e in named[f"gpuprobe_{key}"]},
     )
     record.header["started"] = on_latest_clock(record.header["started"], record.state)
     _complete_late_totals(record)

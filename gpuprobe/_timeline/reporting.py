@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from .figures import events_of, last_readings, span_figures
 from .files import Member, NotATimeline, is_cut_in_a_line, open_member
-from .findings import TimelineFinding, gravest_first, host_finding, memory_findings
+from .findings import TimelineFinding, gravest_first
+from .memory_findings import host_finding, memory_findings
 from .printing import span_table
 from .reading import (
     Damaged,
@@ -21,7 +23,9 @@ from .reading import (
     read_text,
 )
 from .runs import split_into_groups
-from .stragglers import check_comparable, find_stragglers
+from .stall import stall_of
+from .stragglers import check_comparable
+from .verdict import judge
 
 _REDRAWN = 11  # Seconds within which a reading that stays the same is in the detail again.
 _STILL_WRITING = 1.0  # Seconds. A running timeline writes five times in that.
@@ -65,7 +69,7 @@ def describe_run(reader: Reader, members: list[Member], since: float) -> Json:
     """`since` is on the clock of time.time(), and may be minus infinity."""
     records, processes, sizes = [], [], []
     findings: list[TimelineFinding] = []
-    if_killed = []
+    if_killed, watches_memory = [], []
     for member in members:
         with reader.guarding(member.path):
             size, text = (time.monotonic(), member.path.stat().st_size), member.read()
@@ -76,11 +80,13 @@ def describe_run(reader: Reader, members: list[Member], since: float) -> Json:
             # What cannot be shown or compared is this file's fault.
             [*span_table(process["spans"])]
             check_comparable(record)
+            judge([record], [False])
             found, host = [*memory_findings(record)], host_finding(record)
             process["damaged_line"] = line = first_stray_line(text)
             findings += found
             if_killed.append(host)
-            record.marks, record.open_spans, record.memory = [], [], {}
+            watches_memory.append("history" in record.memory)
+            record.marks, record.memory = [], {"split": record.memory.get("split", {})}
             records.append(record)
             processes.append(process)
             sizes.append(size)
@@ -92,17 +98,39 @@ def describe_run(reader: Reader, members: list[Member], since: float) -> Json:
         for host, process in zip(if_killed, processes, strict=True)
         if host and (process["state"] == "cut" or "SIGKILL" in (process["ending"] or ""))
     ]
+    running = [each["state"] == "running" for each in processes]
+    for record, process, runs in zip(records, processes, running, strict=True):
+        stall = stall_of(record, is_running=runs)
+        process["stall"] = stall and asdict(stall)
+    worlds = split_into_groups(records)
+    alone = [[place] for place, each in enumerate(records) if each.header["rank"] is None]
+    verdicts = [
+        judge([records[i] for i in places], [running[i] for i in places])
+        for places in worlds + alone
+    ]
+    findings += [each for verdict in verdicts for each in verdict.findings]
+    # What holds for only some of the processes would be a false all-clear.
+    checked = (
+        [c for c in verdicts[0].checked if all(c in v.checked for v in verdicts)]
+        if verdicts
+        else []
+    )
+    if watches_memory and all(watches_memory) and not any("memory" in f.code for f in findings):
+        checked.append("running out of memory")
     groups: list[Json] = [
         {
             "processes": places,
-            "stragglers": [s.to_dict() for s in find_stragglers([records[i] for i in places])],
+            "stragglers": [each.to_dict() for each in verdict.stragglers],
+            "checked": verdict.checked,
         }
-        for places in split_into_groups(records)
+        for places, verdict in zip(worlds, verdicts, strict=False)
     ]
     stragglers = [each for group in groups for each in group["stragglers"]]
     stragglers.sort(key=lambda each: -each["ratio"])
     return {
         "findings": [each.to_dict() for each in gravest_first(findings)],
+        "checked": checked,
+        "unchecked": [*dict.fromkeys(each for verdict in verdicts for each in verdict.unchecked)],
         "processes": processes,
         "groups": groups,
         "stragglers": stragglers,

@@ -39,6 +39,16 @@ _ARGUMENTS = {
     "gpuprobe_split": {"devices": dict},
     "gpuprobe_history": dict,
     "gpuprobe_oom": {"tag": str, "time": _TIME, "processes": list},
+    "gpuprobe_stall": {
+        **dict.fromkeys(("since", "after"), _TIME),
+        "number": int,
+        "until": (_TIME, _NONE),
+        "gil": bool,
+        "open": [str],
+        "means": [(_NUMBER, _NONE)],
+    },
+    "gpuprobe_stacks": {"number": int, "text": str},
+    "gpuprobe_torch": {"is_ahead": bool, "enqueued": dict, "spans": dict},
     "gpuprobe_end": {"ending": str},
 }
 _OTHERS = {"B": {"tid": int, "name": str}, "E": {"tid": int}, "i": {"name": str, "args": dict}}

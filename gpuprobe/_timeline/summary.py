@@ -14,9 +14,11 @@ from .._usage.figures import flat_figures, scalars_of
 from .._usage.sums import Totals
 from .._usage.usage import Usage
 from .figures import SpanTotals, events_of, span_totals
-from .findings import gravest_first, memory_findings
+from .findings import gravest_first
+from .memory_findings import memory_findings
 from .printing import span_table
 from .reading import Json, Record
+from .verdict import judge
 
 _TIMES = ("count", "seconds", "mean_seconds")
 
@@ -78,7 +80,7 @@ class TimelineSummary(Mapping[str, SpanSummary], Versioned):
         self._selection = selection
         self.seconds = record.seconds
         self.events = events_of(record)
-        self.findings = gravest_first(memory_findings(record))
+        self.findings = gravest_first([*memory_findings(record), *judge([record], [True]).findings])
 
     def __getitem__(self, name: str) -> SpanSummary:
         name = without_url_secrets(name) if isinstance(name, str) else name

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import functools
+import gc
+import inspect
 import logging
 import os
 import sys
@@ -20,7 +22,7 @@ from .._catalog import choose_metrics
 from .._devices.cuda_view import Finder
 from .._devices.lookup import Devices, reusable
 from .._devices.selection import select, select_unnumbered
-from .._quantities import parse_size
+from .._quantities import is_number, parse_size
 from .._secrets import without_secrets
 from .._threads import start_thread
 from .._usage import spans
@@ -32,6 +34,8 @@ from .summary import TimelineSummary
 
 if TYPE_CHECKING:
     from .memory_watch import MemoryWatch
+    from .on_stall import OnStall
+    from .torch_watch import TorchWatch
 
 _LEAST_DETAIL, _MOST_DETAIL = 64 << 10, 1 << 30
 _LAST_XID = 0.02  # Seconds.
@@ -50,6 +54,10 @@ class Timeline:
         synchronize: Wait for torch's CUDA work at both ends of every span.
         detail: How much of the newest trace to keep, in bytes or as text such as "64MiB". The file
             takes up to twice that. The totals never lose anything.
+        stall_after: Seconds in which no span begins or ends, after which the job has stalled. By
+            default it goes by the job's pace. `math.inf` is never.
+        on_stall: A function, which gets the finding on another thread. "abort" ends the process
+            with SIGABRT, even if the GIL is held.
     """
 
     _owner = 0  # A callback's timeline leaves out the spans that other callbacks own.
@@ -63,7 +71,18 @@ class Timeline:
         interval: Interval = None,
         synchronize: bool = False,
         detail: int | str = "16MiB",
+        stall_after: float | None = None,
+        on_stall: OnStall = None,
     ) -> None:
+        if stall_after is not None and not (is_number(stall_after) and stall_after > 0):
+            kind = ValueError if is_number(stall_after) else TypeError
+            raise kind(f"`stall_after` is seconds above 0, or None: not {stall_after!r:.80}.")
+        if not (on_stall in (None, "abort") or callable(on_stall)):
+            kind = ValueError if isinstance(on_stall, str) else TypeError
+            raise kind(f'`on_stall` is a function, "abort" or None: not {on_stall!r:.80}.')
+        if inspect.iscoroutinefunction(on_stall):
+            raise TypeError("`on_stall` is called on a thread with no loop. Give a plain function.")
+        self._stall_after, self._on_stall = stall_after, on_stall
         if not isinstance(folder, str | os.PathLike | None):
             raise TypeError(f"`folder` is a path, not {folder!r:.80}. Name the GPUs with devices=.")
         if folder == "":
@@ -82,6 +101,8 @@ class Timeline:
         self._native: _core.Timeline | None = None
         self._gpus: Gpus | None = None
         self._memory: MemoryWatch | None = None
+        self._torch: TorchWatch | None = None
+        self._note_gc = functools.partial(_core.note_gc)  # Its own, among other timelines'.
         self._is_over: threading.Lock | None = None  # Not an Event, which Ctrl-C can leave locked.
         self._has_reported = threading.Lock()  # Whoever takes it reports the file's failure.
 
@@ -143,7 +164,9 @@ class Timeline:
     def _start(self) -> None:
         # Imported late, as are the traces: every other feature's first use loads this module too.
         from .memory_watch import INTERVAL, MemoryWatch
+        from .on_stall import stack_dump
         from .process import describe_process, new_file
+        from .torch_watch import TorchWatch
 
         self._earlier_error = sys.exc_info()[1]
         gpus = self._find_gpus()
@@ -166,15 +189,21 @@ class Timeline:
             detail=self._detail,
             path=os.fsencode(self.path or ""),
             owner=self._owner,
+            stall_after=float(self._stall_after or 0),
+            has_peers=(header["world_size"] or 1) > 1,
+            aborts=self._on_stall == "abort",
+            dump=stack_dump(os.getpid()) if self._on_stall == "abort" else (0, -1),
         )
+        self._torch = TorchWatch(self._native, self._origin, self._synchronize)
         self._memory = MemoryWatch(self._native, gpus, self._origin)
         self._is_over = is_over = threading.Lock()
         is_over.acquire()
         watching = threading.Thread(target=self._watch, args=[is_over, INTERVAL], daemon=True)
         start_thread(watching)
         self._native.start()
-        spans.watchers.add(self._memory)
-        self._look_at_memory()
+        spans.watchers.update((self._memory, self._torch))
+        gc.callbacks.append(self._note_gc)
+        self._look()
         _running[self] = os.getpid()
         _stop_all_with_worker(os.getpid())
 
@@ -184,7 +213,8 @@ class Timeline:
             return
         if self._memory:
             self._memory.note_error(error or sys.exc_info()[1], None)
-        self._look_at_memory(is_wanted_now=True)
+        self._check_for_stall()
+        self._look(is_wanted_now=True)
         if self._gpus:  # An Xid that has ended the job may still be on its way.
             self._gpus.stop_listening(_LAST_XID)
         self._end(ending)
@@ -196,7 +226,9 @@ class Timeline:
             last = event_line("M", "gpuprobe_end", seconds, {"ending": ending[:1000]})
             native.stop(f"{last}\n]\n")
         spans.synchronize_for(self, None)
-        spans.watchers.discard(self._memory)
+        spans.watchers.difference_update((self._memory, self._torch))
+        with suppress(ValueError):
+            gc.callbacks.remove(self._note_gc)
         if self._is_over:
             with suppress(RuntimeError):
                 self._is_over.release()
@@ -224,7 +256,7 @@ class Timeline:
 
     def _record(self) -> Record:
         native = self._started()
-        self._look_at_memory(is_wanted_now=True)
+        self._look(is_wanted_now=True)
         return read_array(native.text(False))
 
     def _started(self) -> _core.Timeline:
@@ -256,13 +288,22 @@ class Timeline:
 
     def _watch(self, is_over: threading.Lock, interval: float) -> None:
         while not is_over.acquire(timeout=interval):
-            self._look_at_memory()
+            self._check_for_stall()
+            self._look()
             self._check_file()
 
-    def _look_at_memory(self, *, is_wanted_now: bool = False) -> None:
-        memory = self._memory
-        if memory in spans.watchers and memory and memory.tick(is_wanted_now=is_wanted_now):
+    def _look(self, *, is_wanted_now: bool = False) -> None:
+        memory, torch = self._memory, self._torch
+        if not (memory and torch and memory in spans.watchers):
+            return
+        if memory.tick(is_wanted_now=is_wanted_now) | torch.tick():
             _core.report_span_ends(True)
+
+    def _check_for_stall(self) -> None:
+        if (native := self._native) and (number := native.take_stall()):
+            from .on_stall import answer_stall
+
+            answer_stall(native, number, _core.now() - self._origin, self._on_stall)
 
     def _check_file(self) -> None:
         if self._native and (number := self._native.file_error()):

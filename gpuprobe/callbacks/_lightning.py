@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import importlib
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .._optional import require
 from .._timeline.endings import FINISHED, ending_of, stopped_by
+from .._timeline.stragglers import CHECKPOINT
 from ._training import Run, Training
 
 
@@ -22,7 +25,7 @@ def _callback_classes() -> list[type]:
 
 
 class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
-    """Records a timeline with the spans "train", "step" and "validation", and logs its scalars.
+    """Records a timeline of the training and its phases, and logs its scalars.
 
     Args:
         folder: Where to keep a file that outlives the process, for `gpuprobe report`.
@@ -30,7 +33,28 @@ class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
     """
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._start(id(trainer))
+        run = self._start(id(trainer), trainer.strategy.model)
+        loop, add = trainer.fit_loop.epoch_loop, run.stand_ins.add
+        add(loop, "_on_before_fetch", partial(_after, run.begin, "data"))
+        add(loop, "_on_after_fetch", partial(_after, run.end, "data"))
+        add(trainer, "save_checkpoint", partial(run.timed, CHECKPOINT))
+        # Compiled code that does its own backward pass would have its graph broken by a span.
+        run.has_phases = module.automatic_optimization or not _is_compiled(module)
+        if run.has_phases:
+            add(trainer.strategy, "training_step", partial(_forward, run))
+            add(trainer.strategy, "optimizer_step", partial(_optimize, run, trainer))
+
+    def on_before_backward(self, trainer: Any, module: Any, loss: Any) -> None:
+        if run := self._with_phases(trainer):
+            run.begin_backward(loss)
+
+    def on_after_backward(self, trainer: Any, module: Any) -> None:
+        if run := self._with_phases(trainer):
+            run.phase(None)
+
+    def on_before_optimizer_step(self, trainer: Any, *arguments: Any) -> None:
+        if run := self._with_phases(trainer):
+            run.phase("optimizer")
 
     def on_train_batch_start(self, trainer: Any, *arguments: Any, **more: Any) -> None:
         self._spans(id(trainer)).begin("step")
@@ -64,6 +88,38 @@ class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         self._untrained.end_all()
         self._stop(id(trainer), ending_of(exception, "it exited with status 0"), is_abrupt=True)
+
+    def _with_phases(self, trainer: Any) -> Run | None:
+        run = self._runs.get(id(trainer))
+        return run if run and run.has_phases else None
+
+
+def _is_compiled(module: Any) -> bool:
+    marks = ("_torchdynamo_orig_callable", "_torchdynamo_inline")
+    return bool(getattr(module, "_compiler_ctx", None)) or any(
+        hasattr(module.training_step, mark) for mark in marks
+    )
+
+
+def _after(change: Callable[[str], None], name: str, method: Callable[[], None]) -> None:
+    method()
+    change(name)
+
+
+def _forward(run: Run, method: Any, /, *arguments: Any, **more: Any) -> Any:
+    run.phase("forward")
+    result = method(*arguments, **more)
+    run.phase(None)
+    return result
+
+
+def _optimize(
+    run: Run, trainer: Any, method: Any, /, optimizer: Any, *rest: Any, **more: Any
+) -> Any:
+    result = method(optimizer, *rest, **more)
+    # Where a module steps several optimizers itself, the next one's forward pass follows.
+    run.phase("forward" if any(optimizer is each for each in trainer.optimizers[:-1]) else None)
+    return result
 
 
 def _ending(trainer: Any) -> str:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
-from collections.abc import Hashable
+import sys
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from .. import _core
+from .._launch.reading import process_groups
 from .._timeline.timeline import Timeline
+from ._stand_ins import StandIns
 
 BROKE_OFF = "its training broke off"
 
@@ -21,14 +25,26 @@ class Spans:
     def __init__(self) -> None:
         self.owner = next(_owners)
         self._open: dict[str, _core.span] = {}
+        self._phase: str | None = None
+
+    def is_open(self, name: str) -> bool:
+        return name in self._open
+
+    def phase(self, name: str | None, error: BaseException | None = None) -> None:
+        """A step is in at most one phase at a time."""
+        if self._phase:
+            self.end(self._phase, error)
+        self._phase = name
+        if name:
+            self.begin(name)
 
     def begin(self, name: str) -> None:
         self.end(name)
         self._open[name] = _core.owned_span(name, self.owner).__enter__()
 
-    def end(self, name: str) -> None:
+    def end(self, name: str, error: BaseException | None = None) -> None:
         if span := self._open.pop(name, None):
-            span.__exit__(None, None, None)
+            span.__exit__(error and type(error), error, None)
 
     def end_all(self) -> None:
         for name in reversed([*self._open]):
@@ -42,6 +58,47 @@ class Run(Spans):
         super().__init__()
         self.timeline, timeline._owner = timeline, self.owner
         self.ending: str | None = None  # Once the training is over, unless a last hook fails.
+        self.stand_ins = StandIns()
+        self.has_phases = True
+        self._has_peers = False
+
+    def start(self, model: object) -> None:
+        self.timeline.start()
+        self.begin("train")
+        self._has_peers = bool((groups := process_groups()) and groups.get_world_size() > 1)
+        is_ddp = any(each.__name__ == "DistributedDataParallel" for each in type(model).__mro__)
+        if is_ddp and self.timeline._torch:
+            # DDP sends its buffers first, and waits for its gradients only in "gradient_sync".
+            self.timeline._torch.harmless = {"forward": 3, "backward": math.inf}
+
+    def timed(self, name: str, method: Callable[..., Any], /, *arguments: Any, **more: Any) -> Any:
+        if self.is_open(name):  # An evaluation calls itself for each of its data sets.
+            return method(*arguments, **more)
+        self.begin(name)
+        try:
+            result = method(*arguments, **more)
+        except BaseException as error:
+            self.end(name, error)
+            raise
+        self.end(name)
+        return result
+
+    def begin_backward(self, loss: Any) -> None:
+        """The wait for the other ranks' gradients gets a span of its own, or it would hide one."""
+        self.phase("backward")
+        compiler = sys.modules.get("torch._dynamo.compiled_autograd")
+        is_compiled = getattr(compiler, "compiled_autograd_enabled", False)
+        if self._has_peers and getattr(loss, "grad_fn", None) is not None and not is_compiled:
+            loss.register_hook(self._queue_end_of_backward)
+
+    def _queue_end_of_backward(self, gradient: object) -> None:
+        """The engine runs its callbacks in order, and DDP queues its wait later."""
+        engine = sys.modules["torch.autograd"].Variable._execution_engine
+        engine.queue_callback(self._end_backward)
+
+    def _end_backward(self) -> None:
+        if self._phase == "backward":
+            self.phase("gradient_sync")
 
     def scalars(self) -> dict[str, float]:
         scalars = self.timeline.summary().scalars()
@@ -68,17 +125,19 @@ class Training:
         """Trainers pickle their callbacks for the workers that they spawn."""
         return {**vars(self), "timeline": None, "_runs": {}, "_untrained": Spans()}
 
-    def _start(self, trainer: Hashable) -> None:
+    def _start(self, trainer: Hashable, model: object) -> Run:
         self._stop(trainer, BROKE_OFF)
         timeline = Timeline(self._folder, **self._options)
         self._runs[trainer] = run = Run(timeline)
-        self.timeline = timeline.start()
-        run.begin("train")
+        run.start(model)
+        self.timeline = timeline
+        return run
 
     def _stop(self, trainer: Hashable, ending: str, *, is_abrupt: bool = False) -> Run | None:
         """After an abrupt end, the file shows the spans that were open."""
         if run := self._runs.get(trainer):
             try:
+                run.stand_ins.remove()
                 if not is_abrupt:
                     run.end_all()
             finally:

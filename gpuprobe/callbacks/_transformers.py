@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from .._optional import require
 from .._timeline.endings import FINISHED, ending_of, stopped_by
 from ._training import BROKE_OFF, Training
+from ._transformers_phases import Phases
 
 _library: Any = require("transformers.trainer_callback", "TransformersCallback")
 
@@ -27,7 +28,7 @@ _begun: dict[tuple[TransformersCallback, _Place], object] = {}
 
 
 class TransformersCallback(Training, _library.TrainerCallback):  # type: ignore[misc]
-    """Records a timeline with the spans "train" and "step", and gives its scalars to the loggers.
+    """Records a timeline of the training and its phases, and gives its scalars to the loggers.
 
     Args:
         folder: Where to keep a file that outlives the process, for `gpuprobe report`.
@@ -38,7 +39,9 @@ class TransformersCallback(Training, _library.TrainerCallback):  # type: ignore[
         here = _here()
         _end_broken_trainings(here, state or object())
         _begun[self, here] = state
-        self._start(here)
+        trainer = _trainer()
+        run = self._start(here, getattr(trainer, "model_wrapped", None))
+        Phases(run).stand_in(trainer)
         if (handler := _handler()) and not isinstance(handler.on_log, _LogWithScalars):
             handler.on_log = _LogWithScalars(handler)
             handler.on_train_end = _EndAfterAll(handler)
@@ -46,7 +49,15 @@ class TransformersCallback(Training, _library.TrainerCallback):  # type: ignore[
     def on_step_begin(self, *arguments: Any, **more: Any) -> None:
         here = _here()
         _end_broken_trainings(here, _begun.get((self, here)))
+        if (run := self._runs.get(here)) and not run.stand_ins:  # It went on after an error.
+            Phases(run).stand_in(_trainer())
         self._spans(here).begin("step")
+
+    def on_pre_optimizer_step(self, *arguments: Any, **more: Any) -> None:
+        self._spans(_here()).phase("optimizer")
+
+    def on_optimizer_step(self, *arguments: Any, **more: Any) -> None:
+        self._spans(_here()).phase(None)
 
     def on_step_end(self, *arguments: Any, **more: Any) -> None:
         self._spans(_here()).end("step")
@@ -133,6 +144,10 @@ def _ending(args: Any, state: Any, callbacks: list[Any]) -> str:
 def _here() -> _Place:
     # A subclass's loop that calls the Trainer's counts twice, but does so throughout.
     return _Place(threading.get_ident(), len([*_frames("_inner_training_loop")]))
+
+
+def _trainer() -> Any:
+    return next((frame.f_locals.get("self") for frame in _frames("_inner_training_loop")), None)
 
 
 def _handler() -> Any:

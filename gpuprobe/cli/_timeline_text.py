@@ -3,65 +3,97 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Hashable, Iterator
+from itertools import groupby, islice
 
 from .._catalog import CATALOG
 from .._quantities import format_seconds, format_size, format_value, plain
-from .._timeline.findings import TimelineFinding
-from .._timeline.printing import ranks_table, span_label, span_table
+from .._timeline.printing import ranks_label, ranks_table, span_label, span_table
 from .._timeline.reading import Json
-from .._timeline.stragglers import Straggler
 from .._timeline.trace import process_label
+from ._verdict_text import verdict_lines
 
-_MOST_TABLES = 4  # With more processes, one table compares the ranks.
 _MOST_LINES = 10  # Of open spans, and of each kind of event.
+_MOST_KINDS, _MOST_NAMES = 4, 12  # Of ranks and of spans, where the ranks are folded.
+_MOST_FRAMES, _MOST_THREADS = 6, 3
 
 
-def run_lines(report: Json, last: float | None) -> Iterator[str]:
+def run_lines(report: Json, last: float | None, *, is_folded: bool) -> Iterator[str]:
     processes = report["processes"]
+    yield from verdict_lines(report, is_folded=is_folded)
     if report["runs"] > 1:
         yield f"Run {report['run']} of {report['runs']} in this folder. --run N shows another."
-        yield ""
-    for finding in report["findings"][:_MOST_LINES]:
-        yield f"! {TimelineFinding(**finding)}"
-    if len(report["findings"]) > _MOST_LINES:
-        yield f"! --json has {len(report['findings']) - _MOST_LINES} more findings."
-    yield from [""] * bool(report["findings"])
-    groups = report["groups"]
-    compared = {
-        i for each in groups if len(each["processes"]) > _MOST_TABLES for i in each["processes"]
-    }
+    worlds = [each["processes"] for each in report["groups"] if each["processes"][1:]]
+    folded = {place for places in worlds for place in places if is_folded}
     for place, process in enumerate(processes):
-        yield plain(_title(process))
-        lines = [*_course(process), *_readings(process), *_events(process)]
-        if last:
-            lines += _recent(process["recent"], last)
-        if process["spans"] and place not in compared:
-            lines += ["", *span_table(process["spans"])]
-        yield from (f"  {plain(line)}".rstrip() for line in lines)
+        if place not in folded:
+            yield from ["", plain(_title(process))]
+            lines = [*_course(process), *_stacks(process, is_cut=is_folded), *_state(process, last)]
+            yield from _indented(
+                lines + ["", *span_table(process["spans"])] * bool(process["spans"])
+            )
+    blamed = {rank for finding in report["findings"][:1] for rank in finding["ranks"]}
+    for places in worlds:
+        peers = [processes[place] for place in places]
+        if is_folded:
+            yield from _folded(peers, blamed, last)
         yield ""
-    groups = [each for each in groups if len(each["processes"]) > 1]
-    for number, group in enumerate(groups):
-        peers = [processes[place] for place in group["processes"]]
         if len(report["groups"]) > 1:
-            yield from [""] * bool(number)
             yield plain(f"{len(peers)} ranks, with {_title(peers[0])}:")
-        yield from _comparison(peers, group["stragglers"])
+        spans = {each["rank"]: each["spans"] for each in peers}
+        yield from ranks_table(spans, _MOST_NAMES if is_folded else None)
+    if folded:
+        yield "--all shows each rank."
+
+
+def _folded(peers: list[Json], blamed: set[int], last: float | None) -> Iterator[str]:
+    """Ranks that ended alike are shown by the first of them. The rarest kind comes first."""
+    kinds: dict[Hashable, list[Json]] = {}
+    for each in peers:
+        is_quiet = each["stall"] or each["state"] != "running"  # Or its open spans are chance.
+        kind = (
+            (each["state"], each["ending"], each["rank"] in blamed, each["damaged_line"]),
+            tuple(span["name"] for span in each["open_spans"] if is_quiet),
+            frozenset(
+                (e["kind"], e.get("xid")) for e in each["events"] if e["kind"] != "condition"
+            ),
+        )
+        kinds.setdefault(kind, []).append(each)
+    ordered = sorted(kinds.values(), key=lambda alike: (alike[0]["rank"] not in blamed, len(alike)))
+    for alike in ordered[:_MOST_KINDS]:
+        first, ranks = alike[0], ranks_label(each["rank"] for each in alike)
+        title = f"{ranks.capitalize()}, such as {_title(first)}" if alike[1:] else _title(first)
+        stacks = _stacks(first, is_cut=True) if first["rank"] in blamed else ()
+        yield from ["", plain(title)]
+        yield from _indented([*_course(first), *stacks, *_state(first, last, is_cut=True)])
+    if rest := [each["rank"] for alike in ordered[_MOST_KINDS:] for each in alike]:
+        yield f"{ranks_label(rest).capitalize()} ended in yet other ways."
 
 
 def _title(process: Json) -> str:
     return f"{process['program']}, {process_label(process)}".removeprefix(", ")
 
 
-def _comparison(peers: list[Json], stragglers: list[Json]) -> Iterator[str]:
-    yield from ranks_table({each["rank"]: each["spans"] for each in peers})
-    yield from [f"! {Straggler(**each)}" for each in stragglers] or ["No rank is clearly slower."]
-    cut = [str(each["rank"]) for each in peers if each["state"] == "cut"]
-    if 0 < len(cut) < len(peers):
-        yield f"! The record of rank {', '.join(cut)} breaks off."
-    if len(peers) < (size := peers[0]["world_size"] or 0):
-        yield f"Only {len(peers)} of the job's {size} ranks have a timeline here."
+def _indented(lines: list[str]) -> Iterator[str]:
+    return (f"  {plain(line)}".rstrip() for line in lines)
+
+
+def _state(process: Json, last: float | None, *, is_cut: bool = False) -> Iterator[str]:
+    yield from islice(_readings(process), 2 if is_cut else None)
+    yield from _events(process, 2 if is_cut else _MOST_LINES)
+    if last:
+        yield from _recent(process["recent"], last)
+
+
+def _stacks(process: Json, *, is_cut: bool) -> Iterator[str]:
+    """The main thread first, and then the newest."""
+    threads = process["stall"]["stacks"].strip().split("\n\n") if process["stall"] else []
+    for place, thread in enumerate(threads[-1:] + threads[:-1]):
+        title, *frames = thread.split("\n")
+        if is_cut and (place >= _MOST_THREADS or (place and "threading.py" in "".join(frames[:1]))):
+            continue
+        most = (2 if place else _MOST_FRAMES) if is_cut else None
+        yield from [f"At the stall: {title}", *frames[:most]] * bool(frames)
 
 
 def _clock(moment: float, with_date: bool = False) -> str:
@@ -108,11 +140,11 @@ def _value(metric: str, value: float) -> str:
     return format_value(value, CATALOG[metric].unit if metric in CATALOG else "bytes")
 
 
-def _events(process: Json) -> Iterator[str]:
-    events, half = process["events"], _MOST_LINES // 2
+def _events(process: Json, most: int) -> Iterator[str]:
+    events, half = process["events"], most // 2
     grave = [each for each in events if each["kind"] != "condition"]
     shown = grave[:half] + grave[half:][-half:]
-    shown += [each for each in events if each["kind"] == "condition"][-_MOST_LINES:]
+    shown += [each for each in events if each["kind"] == "condition"][-most:]
     for event in sorted(shown, key=lambda each: each["time"]):
         is_old = process["last_time"] - event["time"] > 12 * 3600
         yield f"{_clock(event['time'], is_old)} {event['text']}"

@@ -2,34 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._launch.reading import process_groups
 from .._timeline.figures import span_figures
+from .._timeline.findings import TimelineFinding, gravest_first
 from .._timeline.printing import ranks_table
-from .._timeline.stragglers import Straggler, find_stragglers
+from .._timeline.stragglers import Straggler
 from .._timeline.timeline import Timeline
+from .._timeline.verdict import checked_lines, judge
 from ._gathering import from_every_rank
 
 
 @dataclass(frozen=True)
 class JobSpans:
-    """`ranks` has each rank's spans, as in a summary's dict. The worst straggler is first."""
+    """`ranks` has each rank's spans, as in a summary's dict. The worst straggler is first.
+
+    `findings` tells of stalls, slow ranks and waiting for data, and `unchecked` of what could not
+    be seen.
+    """
 
     ranks: dict[int, dict[str, Any]]
     stragglers: list[Straggler]
+    findings: Sequence[TimelineFinding] = ()
+    checked: Sequence[str] = ()
+    unchecked: Sequence[str] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON."""
         return {
             "ranks": [{"rank": rank, "spans": spans} for rank, spans in self.ranks.items()],
             "stragglers": [each.to_dict() for each in self.stragglers],
+            "findings": [each.to_dict() for each in self.findings],
+            "checked": [*self.checked],
+            "unchecked": [*self.unchecked],
         }
 
     def __str__(self) -> str:
-        verdict = [f"! {each}" for each in self.stragglers] or ["No rank is clearly slower."]
-        return "\n".join([*ranks_table(self.ranks), *verdict])
+        found = (f"! {each}" for each in self.findings or self.stragglers)
+        verdict = *found, *checked_lines(self.checked, self.unchecked)
+        return "\n".join([*verdict, *ranks_table(self.ranks)])
 
 
 def gather_spans(timeline: Timeline, *, group: Any = None) -> JobSpans:
@@ -46,4 +60,6 @@ def gather_spans(timeline: Timeline, *, group: Any = None) -> JobSpans:
     own.marks, own.open_spans, own.memory = [], [], {}
     records = from_every_rank(own, group)
     ranks = {record.header["rank"]: span_figures(record) for record in records}
-    return JobSpans(ranks, find_stragglers(records))
+    verdict = judge(records, [True] * len(records))
+    findings = gravest_first(verdict.findings)
+    return JobSpans(ranks, verdict.stragglers, findings, verdict.checked, verdict.unchecked)

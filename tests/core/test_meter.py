@@ -99,12 +99,12 @@ def test_with_no_mean_a_load_in_step_goes_by_the_counter():
 
 
 def test_with_no_mean_a_short_block_in_step_is_near_or_marked():
-    """A step of the counter is an eighth of the time between two of its readings."""
+    """Each of two readings of the counter, a second apart, can be a tenth of a second old."""
     for seed in SEEDS:
         rng, load = random.Random(seed), Load([(0.05, 385), (0.05, 55)] * 250)
         block = START + 2, START + rng.uniform(3, 4.5)
         [energy] = replay(rng, load, [block], has_mean=False)
-        assert energy.doubts or error(load, block, energy) < 0.16, seed
+        assert energy.doubts or error(load, block, energy) < 0.2, seed
 
 
 @pytest.mark.parametrize("gain", [0.5, 2])

@@ -160,4 +160,4 @@ def test_lightning(tmp_path, name):
     assert "['2.0', '4.0', '5.0'] 1.0" in done.stdout, done.stderr
     [process] = report(tmp_path / "failed")["processes"]
     assert process["ending"].startswith("it raised AssertionError in training_step")
-    assert [each["name"] for each in process["open_spans"]] == ["train", "step"]
+    assert [each["name"] for each in process["open_spans"]] == ["train", "step", "forward"]

@@ -3,8 +3,8 @@
 import pytest
 from memory_jobs import CAUSES, GIB, SOUND, job
 
-from gpuprobe._timeline.findings import host_finding, memory_findings
 from gpuprobe._timeline.leaks import find_leak
+from gpuprobe._timeline.memory_findings import host_finding, memory_findings
 
 SEEDS = range(200)
 each_length = pytest.mark.parametrize("steps", [30, pytest.param(30_000, marks=pytest.mark.slow)])

@@ -24,8 +24,8 @@ def add_parser(commands: Commands) -> None:
     parser = commands.add_parser(
         "report",
         help="show what the timelines in a folder recorded",
-        description="Show the newest run in a folder of timelines: how each process ended, the "
-        "spans that were open, the last readings, the events, the totals and any slow rank.",
+        description="Show the newest run in a folder of timelines: why it was slow, stuck or out "
+        "of memory, and then how its processes ended, their last readings and their totals.",
     )
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="or one timeline's file")
     parser.add_argument(
@@ -34,6 +34,7 @@ def add_parser(commands: Commands) -> None:
         metavar="SECONDS",
         help="also sum up the run's last seconds, and keep the events and the trace to those",
     )
+    parser.add_argument("--all", action="store_true", help="show each rank, and fold none")
     parser.add_argument("--run", dest="number", type=int, metavar="N", help="the oldest run is 1")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="write one trace for Perfetto")
     parser.add_argument(
@@ -67,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
     if getattr(options, "json", False):
         print(json.dumps(report, indent=2))
     else:
-        print(*run_lines(report, options.last), sep="\n")
+        print(*run_lines(report, options.last, is_folded=not options.all), sep="\n")
     if options.trace:
         started = min(each.started for each in members)
         rest = {"baseTimeNanoseconds": round(started * 1e9)}
