@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from .._quantities import format_seconds, format_size, plain
 from .._usage.table import Line, table_lines, usage_lines
@@ -49,7 +49,7 @@ def span_table(spans: Mapping[str, Json]) -> Iterator[str]:
 
 
 def ranks_table(ranks: Mapping[int, Mapping[str, Json]], most: int | None = None) -> Iterator[str]:
-    """For each name, ranks that are alike have one row. It keeps the `most` longest names."""
+    """For each name, ranks that are alike have one row. Within `most` rows, the longest stay."""
     by_name: dict[str, list[Json]] = {}
     for rank, spans in ranks.items():
         for name, span in spans.items():
@@ -58,10 +58,12 @@ def ranks_table(ranks: Mapping[int, Mapping[str, Json]], most: int | None = None
         yield "No spans."
         return
     longest = sorted(by_name, key=lambda name: -max(each["seconds"] for each in by_name[name]))
-    shown = {*longest[:most]}
+    kinds = {name: _alike(by_name[name]) for name in longest}
+    heights = accumulate(map(len, kinds.values()))
+    shown = {name for name, rows in zip(kinds, heights, strict=True) if rows <= (most or rows)}
     labels, rows = [], []
     for name in filter(shown.__contains__, by_name):
-        for place, alike in enumerate(_alike(by_name[name])):
+        for place, alike in enumerate(kinds[name]):
             labels.append("" if place else span_label(name))
             rows.append(_folded(alike))
     columns = {key: [row[key] for row in rows] for key in rows[0]}

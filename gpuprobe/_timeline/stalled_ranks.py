@@ -74,7 +74,11 @@ def stalled(records: Sequence[Record], running: Sequence[bool]) -> TimelineFindi
         sentences.append(_fate(blamed[0]))
     if stall:
         sentences += [stall.gpu, "A thread held the GIL." * stall.is_gil_held]
-    action = "`gpuprobe report` shows its stacks." if stall and stall.stacks else ""
+    action = (
+        "See what it waits for: its log and its file have the stacks."
+        if stall and stall.stacks
+        else ""
+    )
     if stall and stall.is_gil_held and not stall.stacks:
         action = 'For its stacks, run `py-spy dump`, or set on_stall="abort".'
     if awaited and others:

@@ -67,9 +67,11 @@ class Run(Spans):
         self.begin("train")
         self._has_peers = bool((groups := process_groups()) and groups.get_world_size() > 1)
         is_ddp = any(each.__name__ == "DistributedDataParallel" for each in type(model).__mro__)
-        if is_ddp and self.timeline._torch:
-            # DDP sends its buffers first, and waits for its gradients only in "gradient_sync".
-            self.timeline._torch.harmless = {"forward": 3, "backward": math.inf}
+        if is_ddp and (torch := self.timeline._torch):
+            # DDP sends its buffers first. It waits for its gradients only in "gradient_sync",
+            # unless the end of "backward" waits for all of CUDA's streams.
+            torch.harmless["forward"] = 3
+            torch.harmless["backward"] = 0 if self.timeline._synchronize else math.inf
 
     def timed(self, name: str, method: Callable[..., Any], /, *arguments: Any, **more: Any) -> Any:
         if self.is_open(name):  # An evaluation calls itself for each of its data sets.

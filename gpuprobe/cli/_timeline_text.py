@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Hashable, Iterator
 from itertools import groupby, islice
@@ -14,8 +15,9 @@ from .._timeline.trace import process_label
 from ._verdict_text import verdict_lines
 
 _MOST_LINES = 10  # Of open spans, and of each kind of event.
-_MOST_KINDS, _MOST_NAMES = 4, 12  # Of ranks and of spans, where the ranks are folded.
-_MOST_FRAMES, _MOST_THREADS = 6, 3
+_MOST_OF_KINDS, _MOST_ROWS = 22, 14  # Lines for ranks that are folded, and for their table.
+_MOST_FRAMES, _MOST_THREADS = 5, 3
+_AT_REST = re.compile(r'[/\\](threading|timeline)\.py"')
 
 
 def run_lines(report: Json, last: float | None, *, is_folded: bool) -> Iterator[str]:
@@ -41,7 +43,7 @@ def run_lines(report: Json, last: float | None, *, is_folded: bool) -> Iterator[
         if len(report["groups"]) > 1:
             yield plain(f"{len(peers)} ranks, with {_title(peers[0])}:")
         spans = {each["rank"]: each["spans"] for each in peers}
-        yield from ranks_table(spans, _MOST_NAMES if is_folded else None)
+        yield from ranks_table(spans, _MOST_ROWS if is_folded else None)
     if folded:
         yield "--all shows each rank."
 
@@ -60,14 +62,18 @@ def _folded(peers: list[Json], blamed: set[int], last: float | None) -> Iterator
         )
         kinds.setdefault(kind, []).append(each)
     ordered = sorted(kinds.values(), key=lambda alike: (alike[0]["rank"] not in blamed, len(alike)))
-    for alike in ordered[:_MOST_KINDS]:
+    room = _MOST_OF_KINDS
+    for place, alike in enumerate(ordered):
         first, ranks = alike[0], ranks_label(each["rank"] for each in alike)
         title = f"{ranks.capitalize()}, such as {_title(first)}" if alike[1:] else _title(first)
         stacks = _stacks(first, is_cut=True) if first["rank"] in blamed else ()
-        yield from ["", plain(title)]
-        yield from _indented([*_course(first), *stacks, *_state(first, last, is_cut=True)])
-    if rest := [each["rank"] for alike in ordered[_MOST_KINDS:] for each in alike]:
-        yield f"{ranks_label(rest).capitalize()} ended in yet other ways."
+        lines = [*_course(first, 4), *stacks, *_state(first, last, is_cut=True)]
+        room -= len(lines) + 2
+        if place and room < 0 and not last:
+            rest = ranks_label(each["rank"] for alike in ordered[place:] for each in alike)
+            yield f"There is no room here for {rest}."
+            return
+        yield from ["", plain(title), *_indented(lines)]
 
 
 def _title(process: Json) -> str:
@@ -90,7 +96,7 @@ def _stacks(process: Json, *, is_cut: bool) -> Iterator[str]:
     threads = process["stall"]["stacks"].strip().split("\n\n") if process["stall"] else []
     for place, thread in enumerate(threads[-1:] + threads[:-1]):
         title, *frames = thread.split("\n")
-        if is_cut and (place >= _MOST_THREADS or (place and "threading.py" in "".join(frames[:1]))):
+        if is_cut and (place >= _MOST_THREADS or (place and _AT_REST.search("".join(frames[:1])))):
             continue
         most = (2 if place else _MOST_FRAMES) if is_cut else None
         yield from [f"At the stall: {title}", *frames[:most]] * bool(frames)
@@ -101,7 +107,7 @@ def _clock(moment: float, with_date: bool = False) -> str:
     return f"{text}.{int(moment % 1 * 10)}"
 
 
-def _course(process: Json) -> Iterator[str]:
+def _course(process: Json, most: int = _MOST_LINES) -> Iterator[str]:
     length = format_seconds(process["last_time"] - process["started"])
     first, last = (_clock(process[key], with_date=True) for key in ("started", "last_time"))
     yield f"From {first} to {last}: {length}."
@@ -113,11 +119,11 @@ def _course(process: Json) -> Iterator[str]:
     if process["damaged_line"]:
         yield f"! Its file is damaged at line {process['damaged_line']}, so events may be missing."
     spans = process["open_spans"]
-    for span in spans[:_MOST_LINES]:
+    for span in spans[:most]:
         since = f"since {_clock(span['since'])}, for {format_seconds(span['seconds'])}"
         yield f"Open: {span_label(span['name'])}, {since}"
-    if len(spans) > _MOST_LINES:
-        yield f"Open: {len(spans) - _MOST_LINES} more"
+    if len(spans) > most:
+        yield f"Open: {len(spans) - most} more"
 
 
 def _readings(process: Json) -> Iterator[str]:
