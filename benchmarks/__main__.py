@@ -20,6 +20,7 @@ from gpuprobe._devices.inventory import inventory
 
 from . import (
     busy,
+    callbacks,
     claims,
     defaults,
     dropin,
@@ -59,6 +60,7 @@ SUITES = {
     "claims": claims,
     "topology": topology,
     "timeline": timeline,
+    "callbacks": callbacks,
     "scale": scale,
     "meeting": meeting,
     "threads": threads,

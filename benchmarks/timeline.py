@@ -49,14 +49,19 @@ def run(bench: Bench, driver: Driver) -> Iterator[Result]:
 
 
 def run_without_driver(bench: Bench) -> Iterator[Result]:
-    with tempfile.TemporaryDirectory() as folder:
-        size = _write_ranks(Path(folder), 64, round(bench.seconds(32 << 20)))
-        began = time.perf_counter()
-        output = subprocess.check_output([sys.executable, "-c", _REPORT, folder], cwd=folder)
-        result = Result("A report on 64 ranks", {OURS: time.perf_counter() - began})
-    result.notes = f"Each file is at its limit, {size >> 20} MiB, which an hour may reach"
-    result.at_most("30 s", result.figures[OURS], 30)
-    yield result.at_most("1 GB", int(output.split()[-1]) / 1e9, 1)
+    each = []
+    for ranks in (64, 640):
+        with tempfile.TemporaryDirectory() as folder:
+            size = _write_ranks(Path(folder), ranks, round(bench.seconds(300)))
+            began = time.perf_counter()
+            output = subprocess.check_output([sys.executable, "-c", _REPORT, folder], cwd=folder)
+            seconds = time.perf_counter() - began
+        result = Result(f"A report on {ranks} ranks of five minutes", {OURS: seconds})
+        result.notes = f"Each file has {size >> 20} MiB"
+        each.append(seconds / ranks)
+        if each[1:]:
+            result.at_most("1.2x the time for each of 64", each[1] / each[0], 1.2)
+        yield result.at_most("1 GB", int(output.split()[-1]) / 1e9, 1)
 
 
 def _lost_to_a_kill() -> float:
@@ -72,18 +77,20 @@ def _lost_to_a_kill() -> float:
         return float(killed - process["last_time"])
 
 
-def _write_ranks(folder: Path, ranks: int, size: int) -> int:
-    """A second of a real recording, of 200 spans and one GPU, is repeated to that size."""
+def _write_ranks(folder: Path, ranks: int, seconds: int) -> int:
+    """A second of a real recording, of ten steps and one GPU, is repeated for that long."""
     with sim.Simulation("single"), gpuprobe.Timeline(folder) as timeline:
-        for step in range(200):
-            with gpuprobe.span(f"phase {step % 5}"):
-                time.sleep(0.005)
+        for _ in range(10):
+            with gpuprobe.span("step"):
+                for name in ("data", "forward", "backward", "gradient_sync", "optimizer"):
+                    with gpuprobe.span(name):
+                        time.sleep(0.02)
     assert timeline.path
     opening, header, *lines, _, _ = timeline.path.read_text().splitlines(keepends=True)
     os.remove(timeline.path)
     second = re.split(r'(?<="ts":)([\d.]+)', "".join(lines))
     times, body = [float(each) for each in second[1::2]], []
-    for repeat in range(size // len("".join(lines)) + 1):
+    for repeat in range(max(1, seconds)):
         second[1::2] = [f"{each + repeat * 1.1e6:.3f}" for each in times]
         body.append("".join(second))
     text = "".join(body)

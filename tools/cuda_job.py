@@ -57,14 +57,14 @@ class CudaJob:
         self._call("cuMemFree_v2", pointer)
 
     @contextmanager
-    def load(self, is_busy: Callable[[float], bool]) -> Iterator[None]:
-        """Keeps the whole GPU at work whenever `is_busy(seconds since the start)`."""
+    def load(self, is_busy: Callable[[float], bool], blocks: int = 4096) -> Iterator[None]:
+        """Keeps that much of the GPU at work whenever `is_busy(seconds since the start)`."""
 
         def work() -> None:
             self._call("cuCtxSetCurrent", self._context)
             while not done.is_set():
                 if is_busy(time.monotonic() - began):
-                    self._launch(blocks=4096, rounds=20_000)
+                    self._launch(blocks, rounds=20_000 * max(1, 256 // blocks))
                     self._call("cuCtxSynchronize")
                 else:
                     time.sleep(0.005)
