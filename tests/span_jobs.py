@@ -1,13 +1,18 @@
 """Seeded histories of jobs whose slow rank is known. The core sums them up, from given times."""
 
 import json
+import re
 from dataclasses import dataclass, field
 
 from gpuprobe import _core
 from gpuprobe._timeline.reading import VERSION, event_line, read_array
 
 
-def record_of(steps, *, rank=None, size=None, host="a", started=0, stall_after=0):
+def record_of(steps, **process):
+    return read_array(text_of(steps, **process))
+
+
+def text_of(steps, *, rank=None, size=None, host="a", started=0, stall_after=0):
     """`steps` are as for `_core.replay_spans`, with plain names."""
     header = {
         "version": VERSION,
@@ -25,9 +30,8 @@ def record_of(steps, *, rank=None, size=None, host="a", started=0, stall_after=0
     }
     steps = [(time, json.dumps(name), what) for time, name, what in steps]
     text = _core.replay_spans(steps, stall_after, (size or 1) > 1)
-    record = read_array(f"[\n{event_line('M', 'gpuprobe_timeline', 0, header)},\n{text}")
-    record.header["started"] = started
-    return record
+    text = re.sub(r'"started":[^,]*', f'"started":{started}', text)
+    return f"[\n{event_line('M', 'gpuprobe_timeline', 0, header)},\n{text}"
 
 
 @dataclass
@@ -43,11 +47,20 @@ class Job:
     spanned: tuple = ("step", "data", "a", "b", "c", "d")
 
     def records(self, rng):
+        return [*map(read_array, self._texts(rng))]
+
+    def save(self, rng, folder):
+        """The clocks agree, as far as it takes to be one run."""
+        for rank, text in enumerate(self._texts(rng, (0.002, 0.3))):
+            end = event_line("M", "gpuprobe_end", 0, {"ending": "it finished"})
+            (folder / f"{rank}.timeline.json").write_text(f"{text}{end}\n]\n")
+
+    def _texts(self, rng, clocks=(0.002, 0.3, 5, 3600)):
         now, lines = [rng.uniform(0, 0.3) for _ in range(self.size)], [[] for _ in range(self.size)]
         # Some ranks start their timelines late, and some hosts' clocks are seconds apart.
         skipped = [rng.choice((0, 0, 0, 1, 3)) for _ in now]
         per_host = rng.choice((1, 1, 2, 8))
-        offsets = [rng.choice((0.002, 0.3, 5, 3600)) * rng.uniform(-1, 1) for _ in now]
+        offsets = [rng.choice(clocks) * rng.uniform(-1, 1) for _ in now]
 
         def note(rank, name, what):
             if step >= skipped[rank] and (name in self.spanned or what in "<>"):
@@ -74,7 +87,7 @@ class Job:
             for rank in range(self.size):
                 note(rank, "step", ")")
         return [
-            record_of(
+            text_of(
                 [*lines[rank], (now[rank], "", ".")],
                 rank=rank,
                 size=self.size,

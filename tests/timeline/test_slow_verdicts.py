@@ -2,9 +2,11 @@
 
 import os
 import random
+import re
 
 import pytest
 from span_jobs import sound_job
+from support import cli
 
 from gpuprobe._timeline.verdict import judge
 
@@ -130,3 +132,14 @@ def test_where_cuda_lags_the_phase_is_not_given_as_fact():
         for record in records:
             record.progress["torch"] = {"is_ahead": True}
         assert "synchronize=True" in text(judge(records, [False] * job.size))
+
+
+def test_32_ranks_fit_in_50_lines_that_open_with_the_verdict(tmp_path):
+    job = sound_job(rng := random.Random(1))
+    job.size, job.steps = 32, 20
+    rank, name = slow_down(job, rng)
+    job.save(rng, tmp_path)
+    first, *rest = cli("report", tmp_path).stdout.splitlines()
+    assert re.match(rf"! Rank {rank} on \w+ is slow in '{name}'", first)
+    assert len(rest) < 50
+    assert cli("report", tmp_path, "--all").stdout.count("Ended: it finished") == 32
