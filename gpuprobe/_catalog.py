@@ -65,6 +65,9 @@ class _Catalog(Mapping[str, Metric]):
     def __repr__(self) -> str:
         return f"<gpuprobe.CATALOG: {', '.join(self)}>"
 
+    def _ipython_key_completions_(self) -> list[str]:
+        return [*self]
+
 
 CATALOG: Mapping[str, Metric] = _Catalog()
 

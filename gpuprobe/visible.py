@@ -13,7 +13,13 @@ _ORDERS = ("PCI_BUS_ID", "FASTEST_FIRST")
 _FIRST_DRIVER_WITH_MANY_SLICES = 570
 
 
-class Slice:
+class _Record:
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+
+class Slice(_Record):
     """A MIG slice, in slot `slot` of its GPU."""
 
     def __init__(self, slot: int, uuid: str, gpu_instance: int, compute_instance: int) -> None:
@@ -23,7 +29,7 @@ class Slice:
         self.compute_instance = compute_instance
 
 
-class Gpu:
+class Gpu(_Record):
     """A GPU. `uuid` is empty where it cannot be read; `slices` is None outside MIG mode."""
 
     def __init__(self, index: int, uuid: str, slices: Sequence[Slice] | None = None) -> None:
@@ -32,7 +38,7 @@ class Gpu:
         self.slices = slices
 
 
-class Entry:
+class Entry(_Record):
     """One item of the variable, and how it was read. `device` is None where it selects nothing."""
 
     def __init__(
@@ -43,7 +49,7 @@ class Entry:
         self.device = device
 
 
-class Translation:
+class Translation(_Record):
     """`devices` is in CUDA's order. `problem` says why any that were asked for are missing.
 
     A device is an NVML index, an (index, MIG slot) pair, or the text of a UUID entry that can

@@ -43,6 +43,9 @@ class AsyncClaim:
         finally:
             self._end()
 
+    def __repr__(self) -> str:
+        return f"<gpuprobe.aio.claim {self._request.describe(self._gpus)}>"
+
     async def _take(self, peers: Peers) -> list[Device]:
         request, deadline = self._request, Deadline(self._request.timeout)
         async with peers.looks.turn(deadline):  # It opens no descriptor before its turn.

@@ -47,6 +47,9 @@ class Claim:
         assert self._ledger
         self._ledger.name_holder(pid)
 
+    def __repr__(self) -> str:
+        return f"<gpuprobe.claim {self._request.describe(self._gpus)}>"
+
     @contextmanager
     def _taking(self) -> Iterator[Steps[list[Device]]]:
         if self._ledger:

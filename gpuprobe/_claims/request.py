@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 import os
+from collections.abc import Sequence
 
 from .._core import check_seconds
+from .._devices.device import Device
 from .._devices.lookup import Devices, reusable
 from .._quantities import MemorySize
 from .._waiting import ENDLESS
@@ -52,6 +54,10 @@ class Request:
 
     def is_ours(self, lineage: list[int]) -> bool:
         return lineage[0] == os.getpid() or self.family in lineage
+
+    def describe(self, held: Sequence[Device]) -> str:
+        """For the `repr` of a claim."""
+        return f"of {self}, holding {', '.join(map(str, held)) or 'none'}"
 
     def __str__(self) -> str:
         gpus = f"{self.count} {'idle ' * (self.free is None)}GPU{'s' * (self.count > 1)}"

@@ -44,6 +44,9 @@ class nvml_context:
             _try_pynvml(module, "nvmlShutdown")
         hold.release()
 
+    def __repr__(self) -> str:
+        return f"<gpuprobe.nvml_context, {'holding' if self._held else 'not holding'} NVML>"
+
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         """Decorate a function, so that NVML is held during each call.
 

@@ -132,6 +132,10 @@ class Events:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        state = "closed" if self._is_closed else "listening"
+        return f"<gpuprobe.Events, {state}: {', '.join(self._selection.names)}>"
+
     def _close_anyway(self, error: BaseException) -> None:
         if not isinstance(error, TypeError | ValueError):
             self._is_closed = True

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from .._devices.device import Device, known_name, known_uuid
 from .._devices.selection import PerDevice
+from .._display import TableRow, as_html, table
 from ..errors import NEEDS_ROOT
 
 OK, NOTE, WARNING, FAILING = "ok", "note", "warning", "failing"
@@ -64,8 +65,22 @@ class Health(SimpleNamespace):
             "readings": dict(self.readings),
         }
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n".join([*_verdict_lines(self), *(f"  {n}" for n in _unchecked_lines([self]))])
+
+    def _repr_html_(self) -> str:
+        verdict = str(self.device), self.status, self.findings
+        return as_html([*verdict_table([verdict]), *_unchecked_lines([self])])
+
+
+def verdict_table(verdicts: Iterable[tuple[str, str, Sequence[Finding]]]) -> list[TableRow]:
+    """For a notebook, where cells can wrap. A verdict is a place, its status and its findings."""
+    rows = [["", "Status", "Finding", "What was read", "What to do"]]
+    for place, status, findings in verdicts:
+        found = [[f"{f.code} ({f.severity})", f.message, f.action] for f in findings]
+        first, *others = found or [["", "", ""]]
+        rows += [[place, status, *first], *(["", "", *cells] for cells in others)]
+    return table(rows if any(row[2] for row in rows[1:]) else [row[:2] for row in rows], "left")
 
 
 def _verdict_lines(health: Health) -> list[str]:
@@ -101,8 +116,13 @@ class HealthReport(PerDevice[Health]):
         devices = [each.to_dict() for each in self]
         return {"status": self.status, "findings": findings, "devices": devices}
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         verdicts = (line for each in self for line in _verdict_lines(each))
         return "\n".join([*verdicts, *map(str, self.findings), *_unchecked_lines(self)])
 
-    __repr__ = __str__
+    def _repr_html_(self) -> str:
+        places = zip(self._selection.names, self, strict=True)
+        verdicts = [(place, each.status, each.findings) for place, each in places]
+        if self.findings:
+            verdicts.append(("The machine", self.status, self.findings))
+        return as_html([*verdict_table(verdicts), *_unchecked_lines(self)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from .._devices.cuda_view import Finder, ordinal_in_cuda
 from .._devices.device import Device, known_name, known_uuid
 from .._devices.lookup import DeviceLike, find_device
 from .._devices.processes import ProcessLists, largest_first, listing_error
+from .._display import Printed, table_row
 from .._machine.processes import GpuProcess, identify
 from .._pickling import State, Versioned
 from .._quantities import format_size, plain
@@ -31,7 +32,7 @@ _MOST_PRINTED = 8  # Processes.
 
 
 @dataclass(repr=False, kw_only=True)
-class MemoryReport(Versioned):
+class MemoryReport(Versioned, Printed):
     """In bytes, with None for what cannot be known. `notes` has the reasons.
 
     `total` is the sum of `free`, `driver`, `own`, `others` and `unaccounted`, and `own` is that of
@@ -70,7 +71,7 @@ class MemoryReport(Versioned):
             "notes": list(self.notes),
         }
 
-    def __repr__(self) -> str:
+    def _lines(self) -> Iterator[str]:
         rows = [("this process", self.own)]
         if self.tensors is not None:
             rows += [("  tensors", self.tensors), ("  torch's cache", self.cache)]
@@ -85,16 +86,16 @@ class MemoryReport(Versioned):
 
         identity = self._identity()
         title = ", ".join(filter(None, (tag_of(identity), identity["name"])))
-        lines = [f"{title}: {format_size(self.total)}"]
+        yield plain(f"{title}: {format_size(self.total)}")
         width = max(len(label) for label, _ in rows)
         for label, size in rows:
-            shown = f"{'unknown':>10}"
-            if size is not None:
-                shown = f"{format_size(size):>10}  {size / self.total:4.0%}"
-            lines.append(f"  {label:{width}}  {shown}")
+            amount = "unknown" if size is None else format_size(size)
+            share = "" if size is None else f"{size / self.total:.0%}"
+            text = f"  {label:{width}}  {amount:>10}  {share:>4}".rstrip()
+            yield table_row(plain(text), (label, amount, share))
         if self.host_used is not None and self.host_limit is not None:
-            lines.append(f"host: {format_size(self.host_used)} of {format_size(self.host_limit)}")
-        return "\n".join(map(plain, (*lines, *self.notes)))
+            yield f"host: {format_size(self.host_used)} of {format_size(self.host_limit)}"
+        yield from map(plain, self.notes)
 
     def _identity(self) -> dict[str, Any]:
         gpu = self.device

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .._plotting.thinning import Samples
 from ..visible import shorten
 from .table import Rows, Table, Unreadable, tidy
-from .thinning import Samples
 
 _EMPTY = {"", "nan", "n/a", "na", "#n/a", "null", "none", "-"}
 # Three digits after a mark may be a group, unless a lone 0 stands before it.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .columns import COLUMNS, IDENTITY, TIME, UNIX_TIME
+from .._columns import COLUMNS, IDENTITY, TIME, UNIX_TIME
 from .numbers import decimal_mark, read_numbers
 from .series import Chosen, Series, Traces
 from .smi_log import LogReader

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from .._columns import TIME
+from .._plotting.figure import label_of, line_of
+from .._plotting.thinning import Lines, Samples, Trace
 from .._quantities import plain
 from ..errors import DeviceNotFoundError
 from ..visible import shorten
 from .table import Unreadable
-from .thinning import Samples, Trace
 
 Chosen = Sequence[int | str] | None  # The devices' numbers or starts of UUIDs; None for all.
 
@@ -59,8 +61,11 @@ class Traces:
         return series
 
 
-def label_of(place: str, name: str) -> str:
-    return plain(f"{place} {name.removeprefix('NVIDIA ')}".strip())
+def lines_of(series: Series) -> Lines:
+    return {
+        label: {column: line_of(gpu[TIME], gpu[column]) for column in gpu if column != TIME}
+        for label, gpu in series.items()
+    }
 
 
 def choose_places(

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from .._columns import TIME
+from .._plotting.thinning import Samples
 from .._quantities import format_seconds
 from ..visible import shorten
-from .columns import TIME
 from .numbers import decimal_mark, is_empty, read_numbers, to_numbers
 from .series import Chosen, Series, Traces
 from .smi_log_columns import Column, column_of, field_of, is_of_processes, log_delimiter
 from .smi_log_times import Clock, Rounds
 from .table import Rows, Table, Unreadable, tidy
-from .thinning import Samples
 
 # By a field's source. A serial number can be absent, or shared by the GPUs of one board.
 _UNIQUE = ("nvml_index", "uuid", "pci_bus_id")

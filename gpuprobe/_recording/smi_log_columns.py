@@ -6,8 +6,8 @@ import re
 from typing import NamedTuple
 
 from .._catalog import CATALOG
+from .._columns import COLUMNS
 from .._machine.smi_fields import APP_FIELDS, GPU_FIELDS, Field, by_name
-from .columns import COLUMNS
 from .table import tidy
 
 _FIELDS = {name.lower(): field for name, field in by_name(GPU_FIELDS).items()}

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .._columns import TIME
+from .._plotting.thinning import Samples
 from ..visible import shorten
-from .columns import TIME
 from .table import Rows, Table, Unreadable, tidy
-from .thinning import Samples
 
 _STAMP = re.compile(r"(\w{1,4}[-/. ]\w{1,9}[-/. ]\w{1,4})[ T]\d\d?:\d\d:\d\d")
 _EITHER_ORDER = re.compile(r"(0?[1-9]|1[0-2])\D(0?[1-9]|1[0-2])\D")

@@ -8,15 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from .._columns import COLUMNS
+from .._plotting.figure import label_of
+from .._plotting.thinning import Line, Lines, Trace
 from .._timeline.files import Member, timeline_files
 from .._timeline.reading import detail_of
 from .._timeline.reporting import Reader
 from .._timeline.runs import split_into_runs
 from ..errors import GpuProbeError
-from .columns import COLUMNS
-from .series import Chosen, choose_places, label_of
+from .series import Chosen, choose_places
 from .table import Warn, log_warning
-from .thinning import Line, Lines, Trace
 
 _REPEATED = 10  # Seconds after which a timeline writes a value again though it has not changed.
 _OF_A_PROCESS = ("own_memory", "own_memory_with_children", "other_processes")

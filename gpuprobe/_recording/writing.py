@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from .. import _core
+from .._columns import COLUMNS, IDENTITY, METRICS, TIME, UNIX_TIME
 from .._devices.device import known_name, known_uuid
 from .._quantities import csv_number, csv_text
 from .._sampling.sampler import Sampler
-from .columns import COLUMNS, IDENTITY, METRICS, TIME, UNIX_TIME
 
 
 class Recording:

@@ -15,11 +15,13 @@ from .._devices.device import Device
 from .._devices.lookup import DeviceLike, Devices
 from .._devices.selection import PerDevice, Selection, select
 from .._pickling import Versioned
+from .._quantities import format_seconds
 from ..errors import SILENT, DriverTimeoutError, GpuProbeError
 from .frames import as_frame
 
 if TYPE_CHECKING:
     import numpy as np
+    from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
 
@@ -47,6 +49,28 @@ class History(dict[str, "NDArray[np.float64]"], Versioned):
         """
         return as_frame(self, self._selection)
 
+    def plot(self) -> Figure:
+        """A matplotlib figure with a panel for each metric, as `gpuprobe plot` draws them.
+
+        A notebook shows it. Elsewhere, call its `savefig`.
+
+        Raises:
+            GpuProbeError: If it has no reading, or matplotlib is not installed.
+        """
+        from .._plotting.figure import draw
+        from .._plotting.history import history_lines
+
+        return draw(history_lines(self, self._selection), left_out=())
+
+    def __repr__(self) -> str:
+        times, metrics = self["time"], ", ".join(name for name in self if name != "time")
+        extent = f"{len(times)} sample{'s' * (len(times) != 1)}"
+        if len(times) > 1:
+            extent += f" over {format_seconds(times[-1] - times[0])}"
+        devices = f" on {', '.join(self._selection.names)}" if self._selection else ""
+        lost = f"; {self.lost} lost" * bool(self.lost)
+        return f"<gpuprobe.History: {extent} of {metrics}{devices}{lost}>"
+
 
 class Cursor:
     """One reader's place in a sampler's history. Get one from `Sampler.cursor`."""
@@ -58,6 +82,9 @@ class Cursor:
     def read(self) -> History:
         """What has come since this cursor's last read. Other readers do not affect it."""
         return self._sampler._copy(self._place, True)
+
+    def __repr__(self) -> str:
+        return f"<gpuprobe.Cursor in {self._sampler!r}>"
 
 
 class SamplerStats:
@@ -186,6 +213,11 @@ class Sampler(_core.Latest):
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+    def __repr__(self) -> str:
+        state = "stopped" if self._native.has_started() else "not started"
+        what = f"{', '.join(self.metrics)} on {', '.join(self._selection.names)}"
+        return f"<gpuprobe.Sampler, {'running' if self.running else state}: {what}>"
 
     def _stop_anyway(self, error: BaseException) -> None:
         if not isinstance(error, TypeError | ValueError):

@@ -10,13 +10,15 @@ from collections.abc import (
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._catalog import METRICS, plan_for
+from .._catalog import CATALOG, METRICS, plan_for
 from .._core import check_seconds
 from .._devices.cuda_view import Finder
 from .._devices.device import Device
 from .._devices.lookup import DeviceLike, Devices, choose_devices, reusable
 from .._devices.selection import Selection
+from .._display import as_html, table
 from .._pickling import State, Versioned
+from .._quantities import format_value
 from .._waiting.steps import Steps, finding, run
 from ..errors import GpuProbeError
 
@@ -94,6 +96,18 @@ class Snapshot(Mapping[str, "NDArray[np.float64]"], Versioned):
     def __repr__(self) -> str:
         rows = ", ".join(f"{name}={values.tolist()}" for name, values in self.items())
         return f"Snapshot({rows})"
+
+    def _repr_html_(self) -> str:
+        rows = [["", *self._selected().names]]
+        for name, values in self.items():
+            unit = CATALOG[name].unit
+            rows.append([name, *(format_value(v, unit) if v == v else "-" for v in values)])
+        # One for each device and kind of error, since a lost GPU fails every metric.
+        reasons = {(at, type(error)): f"! {error}" for (_, at), error in self.errors.items()}
+        return as_html([*table(rows), *reasons.values()])
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return [*self]
 
     def _to_store(self) -> State:
         state = {**vars(self), "_selection": self._selected(), "_numbering": None}

@@ -14,6 +14,7 @@ from .._devices.device import Device, known_uuid
 from .._devices.lookup import DeviceLike, Devices
 from .._devices.placement import NEAR, Fabric
 from .._devices.selection import PerDevice, Selection, select
+from .._display import Printed, table
 from .._pickling import Versioned
 from .._waiting import Deadline
 from .._waiting.steps import run
@@ -48,7 +49,7 @@ def read_topology(selection: Selection, deadline: Deadline) -> Topology:
     return Topology(selection, run(interconnect.reading(Deadline(max(deadline.left(), _SHORTEST)))))
 
 
-class Topology(Versioned):
+class Topology(Versioned, Printed):
     """What `gpuprobe.topology` returns. A MIG slice is where its parent is, and has no NVLink.
 
     Attributes:
@@ -143,7 +144,7 @@ class Topology(Versioned):
         ]
         return {"all_nvlinked": self.all_nvlinked(), "devices": devices, "links": links}
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         labels = self._labels()
         rows = [["", *labels, "CPUs", "NUMA", "NIC"]]
         for label, links, cpus, nodes, nic in zip(
@@ -151,12 +152,8 @@ class Topology(Versioned):
         ):
             near = sysfs.format_cpus(cpus or ()), sysfs.format_cpus(nodes), nic
             rows.append([label, *map(str, links), *(each or "-" for each in near)])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         errors = (str(link.error) for row in self._links for link in row if link.error)
-        return "\n".join([*lines, *dict.fromkeys(errors)])
-
-    __repr__ = __str__
+        return [*table(rows, "left"), *dict.fromkeys(errors)]
 
     def _labels(self) -> list[str]:
         selection = self._selection

@@ -10,6 +10,7 @@ from .. import _core
 from .._catalog import CATALOG
 from .._devices.device import Device, known_name, known_uuid
 from .._devices.selection import PerDevice, Selection
+from .._display import Printed
 from .._health.events import Event
 from .._quantities import format_value
 from .._sampling.frames import identities
@@ -61,7 +62,7 @@ def results_of(
     )
 
 
-class WindowUsage(Usage):
+class WindowUsage(Usage, Printed):
     """What a measurement has once its block has ended."""
 
     _UNMEASURED = "To have it, pass metrics=[{!r}] to measure()."
@@ -123,9 +124,9 @@ class WindowUsage(Usage):
             scalars |= {f"{tag}/{key}": value for key, value in own.items()}
         return scalars
 
-    def __repr__(self) -> str:
+    def _lines(self) -> list[str]:
         if not self._ended:
-            return "A measurement that has not ended"
+            return ["A measurement that has not ended"]
         health, indices, lines = self._results.health, self._selection.indices, []
         for column, (label, row) in enumerate(
             zip(self._selection.names, self._rows(), strict=True)
@@ -146,7 +147,7 @@ class WindowUsage(Usage):
             text.append("The driver was not answering, so some of the data is stale.")
         if health and health.dropped:
             text.append(f"! {health.dropped} earlier Xids did not fit in the queue.")
-        return "\n".join(text)
+        return text
 
     @property
     def _selection(self) -> Selection:  # type: ignore[override]

@@ -7,6 +7,7 @@ from math import nan
 from typing import NamedTuple
 
 from .._catalog import CATALOG
+from .._display import table
 from .._quantities import format_size, format_value
 from .figures import Row
 
@@ -65,11 +66,9 @@ def usage_lines(lines: Sequence[Line], *, marks_cells: bool = False) -> Iterator
 
 
 def table_lines(labels: Sequence[str], columns: dict[str, list[str]]) -> Iterator[str]:
-    table = [["", *labels]]
-    for heading, cells in columns.items():
-        table.append([heading, *("-" if "nan" in cell else cell for cell in cells)])
-    widths = [max(map(len, column)) for column in table]
-    return ("  ".join(map(str.rjust, row, widths)) for row in zip(*table, strict=True))
+    rows = zip(labels, *columns.values(), strict=True)
+    shown = ([label, *("-" if "nan" in cell else cell for cell in cells)] for label, *cells in rows)
+    return iter(table([["", *columns], *shown]))
 
 
 def _mark(line: Line, metric: str) -> str:

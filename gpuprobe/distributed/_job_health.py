@@ -7,8 +7,9 @@ from typing import Any
 
 from .._devices.device import known_name, known_uuid
 from .._devices.lookup import Devices
+from .._display import as_html
 from .._health.checking import health
-from .._health.results import OK, STATUSES, Finding, Health, worst
+from .._health.results import OK, STATUSES, Finding, Health, verdict_table, worst
 from .._health.verdict import nothing_checked, unreadable
 from ..errors import GpuProbeError, HostError
 from ._gathering import Row, place_of, rows_by_gpu
@@ -30,16 +31,29 @@ class JobHealth:
         """The rows that are not ok."""
         return [row for row in self.rows if row["status"] != OK]
 
-    def __str__(self) -> str:
-        hosts, healthy = {row["host"] for row in self.rows}, len(self.rows) - len(self.faults)
-        where = f"{len(hosts)} host{'s' * (len(hosts) > 1)}"
-        lines = [f"Health: {self.status} ({healthy} of {len(self.rows)} GPUs ok, on {where})"]
+    def __repr__(self) -> str:
+        lines = [self._headline()]
         for row in self.faults:
             lines.append(f"{place_of(row)}: {row['status']}")
             lines += [f"  {Finding(**finding)}" for finding in row["findings"]]
-        for row in (row for row in self.rows if row["status"] == OK and not row["readings"]):
+        for row in self._unread():
             lines += [f"{place_of(row)}: {Finding(**finding)}" for finding in row["findings"]]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        verdicts = [
+            (place_of(row), row["status"], [Finding(**finding) for finding in row["findings"]])
+            for row in (*self.faults, *self._unread())
+        ]
+        return as_html([self._headline(), *(verdict_table(verdicts) if verdicts else ())])
+
+    def _headline(self) -> str:
+        hosts, healthy = {row["host"] for row in self.rows}, len(self.rows) - len(self.faults)
+        where = f"{len(hosts)} host{'s' * (len(hosts) > 1)}"
+        return f"Health: {self.status} ({healthy} of {len(self.rows)} GPUs ok, on {where})"
+
+    def _unread(self) -> list[Row]:
+        return [row for row in self.rows if row["status"] == OK and not row["readings"]]
 
 
 def gather_health(devices: Devices = None, timeout: float = 5, *, group: Any = None) -> JobHealth:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from .._display import Printed
 from .._usage.figures import FIGURES, tag_of
 from .._usage.measure import Measurement
 from .._usage.table import Line, usage_lines
 from ._gathering import Row, place_of, rows_by_gpu
 
 
-@dataclass(frozen=True)
-class JobMeasurement:
+@dataclass(frozen=True, repr=False)
+class JobMeasurement(Printed):
     """A job's totals, and its `rows`.
 
     Each GPU has one row, as `to_dict` gives it, with `host`, `ranks` and its window's `seconds`,
@@ -38,7 +39,7 @@ class JobMeasurement:
         """Strict JSON."""
         return {"totals": self.totals, "rows": self.rows}
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         totals = self.totals
         lines = [
             Line(
@@ -58,7 +59,7 @@ class JobMeasurement:
             for row in self.rows
             if row.get("stale")
         ]
-        return "\n".join(text)
+        return text
 
 
 def gather_measurements(m: Measurement, *, group: Any = None) -> JobMeasurement:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._display import Printed
 from .._launch.reading import process_groups
 from .._timeline.figures import span_figures
 from .._timeline.findings import TimelineFinding, gravest_first
@@ -16,8 +17,8 @@ from .._timeline.verdict import checked_lines, judge
 from ._gathering import from_every_rank
 
 
-@dataclass(frozen=True)
-class JobSpans:
+@dataclass(frozen=True, repr=False)
+class JobSpans(Printed):
     """`ranks` has each rank's spans, as in a summary's dict. The worst straggler is first.
 
     `findings` tells of stalls, slow ranks and waiting for data, and `unchecked` of what could not
@@ -40,10 +41,10 @@ class JobSpans:
             "unchecked": [*self.unchecked],
         }
 
-    def __str__(self) -> str:
+    def _lines(self) -> list[str]:
         found = (f"! {each}" for each in self.findings or self.stragglers)
         verdict = *found, *checked_lines(self.checked, self.unchecked)
-        return "\n".join([*verdict, *ranks_table(self.ranks)])
+        return [*verdict, *ranks_table(self.ranks)]
 
 
 def gather_spans(timeline: Timeline, *, group: Any = None) -> JobSpans:

@@ -64,6 +64,11 @@ class Collector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        devices = "the visible devices" if self._devices is None else f"devices={self._devices!r}"
+        state = "closed" if self._is_closed else "running"
+        return f"<gpuprobe.prometheus.Collector, {state}: {devices}>"
+
     def _close_anyway(self, error: BaseException) -> None:
         self._is_closed = True
         self._monitor.stop(wait=False)

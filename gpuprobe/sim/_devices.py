@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._quantities import is_number, parse_size
+from .._quantities import format_size, is_number, parse_size
 from . import _state
 from ._faults import Failing
 from ._sensors import SENSORS, SLOTS, is_whole
@@ -207,6 +207,12 @@ class SimulatedDevice:
             entry.gpu, entry.code, entry.event_type = index, xid, event_type
             entry.gpu_instance, entry.compute_instance = ids
             node.xid_count += 1
+
+    def __repr__(self) -> str:
+        index, slot = self._place
+        place = f"MIG slice {slot} of " * (slot >= 0) + f"NVML GPU {index}"
+        memory = f"{format_size(self.memory_used)} of {format_size(self.memory_total)} used"
+        return f"<gpuprobe.sim.{type(self).__name__}: {self.name}, {place}, {memory}>"
 
     def _list_process(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+from collections import Counter
 from pathlib import Path
 
 from . import _history, _state
@@ -127,3 +128,8 @@ class Machine(Faulty):
         """The same for each function that has been called."""
         counts = zip(FUNCTIONS, self._node.calls, strict=False)
         return {name: count for name, count in counts if count}
+
+    def __repr__(self) -> str:
+        counts = Counter(gpu.name for gpu in self.gpus)
+        gpus = ", ".join(f"{count} x {name}" for name, count in counts.items()) or "no GPU"
+        return f"<gpuprobe.sim.{type(self).__name__}{', ended' * bool(self._node.ended)}: {gpus}>"

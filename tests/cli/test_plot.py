@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 from support import ROOT, cli, run
 
-from gpuprobe._recording import reading, table, thinning
-from gpuprobe._recording.plot import _line
+from gpuprobe._plotting import thinning
+from gpuprobe._recording import reading, table
 from gpuprobe._recording.table import Unreadable
 from gpuprobe.cli import main
 from gpuprobe.cli._streams import say
@@ -113,7 +113,7 @@ def test_plot_lists_the_devices_where_it_cannot_tell_which(tmp_path, capsys, nam
 def test_a_line_breaks_where_samples_are_missing(times, after_gaps):
     trace = thinning.Trace()
     trace.add(np.array([times, times], float).T)
-    at, values = _line(dict(zip(("time_s", "x"), trace.in_order().T.tolist(), strict=True)), "x")
+    at, values = line_of(*trace.in_order().T.tolist())
     assert [at[place] for place in np.flatnonzero(np.isnan(values))] == after_gaps
 
 

@@ -55,6 +55,16 @@ def to_pandas(history):
     history.to_pandas()
 
 
+def plot(source):
+    pytest.importorskip("matplotlib")
+    source.plot()
+
+
+def short_history():
+    with gpuprobe.Sampler("power", devices=0) as sampler:
+        return sampler.history()
+
+
 def stopped_timeline():
     with gpuprobe.Timeline(devices=0, metrics=["power", "energy"]) as timeline, gpuprobe.span("a"):
         return timeline
@@ -132,6 +142,7 @@ PATHS = {
     "Events.errors": (lambda c: c.events().errors, None),
     "Event.to_dict": (lambda c: hear(c).to_dict(), None),
     "History.to_pandas": (lambda c: to_pandas(c.sampler.history()), None),
+    "History.plot": (lambda c: plot(c.history()), lambda c: plot(gpuprobe.Sampler().history())),
     "Device.read": (
         lambda c: [c.gpu.read("power", *more) for more in ((), (60,), (None, 60), (60, 0))],
         lambda c: c.lost.read("power", timeout=60),
@@ -230,6 +241,7 @@ def context(gpu_sim):
             m=m,
             events=functools.cache(lambda: stack.enter_context(PromptEvents([gpu, lost]))),
             topology=functools.cache(gpuprobe.topology),
+            history=functools.cache(short_history),
             timeline=functools.cache(stopped_timeline),
             far=int("1000"),
         )

@@ -7,9 +7,10 @@ import os
 from pathlib import Path
 
 from ..._optional import require
+from ..._plotting.figure import draw
 from ..._quantities import plain
-from ..._recording.plot import draw, lines_of
 from ..._recording.reading import read_recording
+from ..._recording.series import lines_of
 from ..._replacing import replacing
 from ...errors import GpuProbeError
 from .._options import Commands, add_devices_option
@@ -40,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
         series = read_recording(path, lambda: _check(options), options.devices, say)
         lines, time_unit, drawn = lines_of(series), series.time_unit, f"{series.rows} rows"
     title = plain(path.absolute().name)
-    image = draw(lines, title, time_unit, output.suffix[1:].lower(), say)
+    image = draw(lines, title, time_unit, say).image(output.suffix[1:].lower())
     with replacing(output) as draft:
         draft.write_bytes(image)
     print(f"Drew {drawn} in {plain(str(output))}")

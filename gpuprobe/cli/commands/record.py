@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 
+from ..._columns import METRICS
 from ..._core import span
 from ..._devices.device import known_name
 from ..._quantities import plain
-from ..._recording.columns import METRICS
 from ..._recording.writing import Recording
 from ..._sampling.sampler import BudgetedSampler
 from ..._threads import start_thread

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import io
+import logging
 import math
 import textwrap
-import warnings
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._catalog import CATALOG
+from .._columns import COLUMNS
+from .._optional import require
 from .._quantities import plain
 from ..errors import GpuProbeError
-from .columns import COLUMNS, METRICS, TIME
-from .series import Series
-from .table import Warn, log_warning
 from .thinning import Line, Lines, gaps
+
+if TYPE_CHECKING:
+    from .shown_figure import ShownFigure
 
 # By column: the axis's label, and the size of its unit. These four come first.
 _PANELS = {
@@ -27,28 +30,40 @@ _PANELS = {
 _USUAL = (*_PANELS,)
 _SCALES = {"bytes": ("GiB", 2**30), "bytes/s": ("MiB/s", 2**20), "percent": ("%", 1)}
 for _name, _metric in CATALOG.items():
-    if _name not in METRICS:
+    if COLUMNS[_name] not in _USUAL:
         _unit, _size = _SCALES.get(_metric.unit, (_metric.unit, 1))
         _PANELS[COLUMNS[_name]] = (f"{_name}\n({_unit})" if _unit else _name, _size)
 _MANY_PANELS = 16  # Beyond this, as in a log of every field, what never changes gets none.
+# Every recording has these, whether or not they were asked for.
+_UNASKED = (COLUMNS["memory_total"], COLUMNS["energy"])
+
+_log_warning = logging.getLogger("gpuprobe").warning
 
 
-def lines_of(series: Series) -> Lines:
-    return {
-        label: {column: _line(gpu, column) for column in gpu if column != TIME}
-        for label, gpu in series.items()
-    }
+def label_of(place: str, name: str) -> str:
+    """What the legend calls a device."""
+    return plain(f"{place} {name.removeprefix('NVIDIA ')}".strip())
 
 
-def draw(lines: Lines, title: str, time_unit: str, kind: str, warn: Warn = log_warning) -> bytes:
-    """An image, whose `kind` is png, svg or pdf."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
+def line_of(times: list[float], values: list[float]) -> Line:
+    """With a NaN that breaks the line wherever samples are missing."""
+    at, places = np.array(times), gaps(times)
+    return np.insert(at, places, at[places]).tolist(), np.insert(values, places, np.nan).tolist()
 
-    columns, legend_rows = _choose_panels(lines, warn), math.ceil(len(lines) / 2)
-    with rc_context({"text.parse_math": False}), warnings.catch_warnings():  # Names are plain text.
-        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not")
-        figure = Figure(
+
+def draw(
+    lines: Lines,
+    title: str = "",
+    time_unit: str = "Seconds",
+    warn: Callable[[str], None] = _log_warning,
+    left_out: Collection[str] = _UNASKED,
+) -> ShownFigure:
+    require("matplotlib", "Plotting")
+    from .shown_figure import ShownFigure, names_as_text
+
+    columns, legend_rows = _choose_panels(lines, warn, left_out), math.ceil(len(lines) / 2)
+    with names_as_text():
+        figure = ShownFigure(
             figsize=(9, 1 + 1.5 * len(columns) + 0.2 * legend_rows), layout="constrained"
         )
         panels = figure.subplots(len(columns), sharex=True, squeeze=False)[:, 0]
@@ -67,9 +82,7 @@ def draw(lines: Lines, title: str, time_unit: str, kind: str, warn: Warn = log_w
         panels[0].set_title(title, loc="left")
         panels[-1].set_xlabel(time_unit)
         figure.legend(panels[0].lines, lines, loc="outside lower center", ncols=2, frameon=False)
-        image = io.BytesIO()
-        figure.savefig(image, format=kind, dpi=110)
-    return image.getvalue()
+    return figure
 
 
 def _lone_points(times: list[float], values: list[float]) -> list[int]:
@@ -79,7 +92,9 @@ def _lone_points(times: list[float], values: list[float]) -> list[int]:
     return [start for start, end in runs if times[start] == times[end - 1]]
 
 
-def _choose_panels(lines: Lines, warn: Warn) -> list[str]:
+def _choose_panels(
+    lines: Lines, warn: Callable[[str], None], left_out: Collection[str]
+) -> list[str]:
     found = dict.fromkeys(column for gpu in lines.values() for column in gpu)
     levels = {
         column: [
@@ -88,7 +103,7 @@ def _choose_panels(lines: Lines, warn: Warn) -> list[str]:
             if column in gpu
         ]
         for column in (*_PANELS, *(each for each in found if each not in COLUMNS.values()))
-        if column in found
+        if column in found and column not in left_out
     }
     if not levels:
         raise GpuProbeError(f"There is no value to draw: it has only {', '.join(found) or 'text'}.")
@@ -102,13 +117,6 @@ def _choose_panels(lines: Lines, warn: Warn) -> list[str]:
     if len(changing) < len(filled):
         warn(f"there is no panel for the {len(filled) - len(changing)} readings that never change.")
     return changing
-
-
-def _line(gpu: dict[str, list[float]], column: str) -> Line:
-    """The times and values, with a NaN that breaks the line wherever samples are missing."""
-    times, places = np.array(gpu[TIME]), gaps(gpu[TIME])
-    values = np.insert(gpu[column], places, np.nan)
-    return np.insert(times, places, times[places]).tolist(), values.tolist()
 
 
 def _panel(column: str) -> tuple[str, int]:

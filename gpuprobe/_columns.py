@@ -1,6 +1,6 @@
 """A recording's columns. docs/recording.md documents them as a stable format."""
 
-from .._catalog import CATALOG
+from ._catalog import CATALOG
 
 TIME = "time_s"
 UNIX_TIME = "unix_time_s"  # It follows the columns of METRICS.

@@ -1,0 +1,1 @@
+"""Plots of readings over time, from a file or from memory."""
