@@ -15,6 +15,7 @@ import pytest
 from support import ROOT, cli, run
 
 from gpuprobe._plotting import thinning
+from gpuprobe._plotting.figure import line_of
 from gpuprobe._recording import reading, table
 from gpuprobe._recording.table import Unreadable
 from gpuprobe.cli import main
