@@ -44,6 +44,9 @@ from .errors import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import aio as aio
+    from . import callbacks as callbacks
+    from . import visible as visible
     from ._lazy_names import *  # noqa: F403
 
 __version__ = "0.3.0"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from . import _core
+from ._metric_names import MetricName
 from ._quantities import is_number
 from .errors import unknown_metric
 
@@ -25,7 +26,7 @@ class Metric:
 
     name: str
     unit: str
-    kind: str
+    kind: Literal["gauge", "counter", "flags"]
     interval: float
     period: float
     is_slow: bool
@@ -69,7 +70,7 @@ class _Catalog(Mapping[str, Metric]):
         return [*self]
 
 
-CATALOG: Mapping[str, Metric] = _Catalog()
+CATALOG: Mapping[MetricName, Metric] = _Catalog()
 
 _plans: dict[tuple[str, ...], tuple[tuple[str, ...], _core.Plan]] = {}
 

@@ -6,6 +6,7 @@ from typing_extensions import Self, disjoint_base
 
 from ._devices.cuda_view import View
 from ._devices.lookup import DeviceLike
+from ._metric_names import MetricName
 from .errors import GpuProbeError
 
 _T = TypeVar("_T")
@@ -169,7 +170,7 @@ class Device:
     def clocks(self) -> Clocks: ...
     def processes(self) -> list[Process]: ...
     def read(
-        self, metric: str, timeout: float | None = None, max_age: float | None = None
+        self, metric: MetricName, timeout: float | None = None, max_age: float | None = None
     ) -> float: ...
 
 class Enumeration:
@@ -266,7 +267,7 @@ class Latest:
         self, sampler: Sampler, rows: dict[str, int], columns: dict[int, int], /
     ) -> None: ...
     def latest(
-        self, metric: str, device: DeviceLike = 0, max_age: float | None = None
+        self, metric: MetricName, device: DeviceLike = 0, max_age: float | None = None
     ) -> float: ...
 
 class XidQueue:

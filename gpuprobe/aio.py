@@ -10,6 +10,7 @@ from ._catalog import choose_metrics
 from ._devices.cuda_view import Finder
 from ._devices.lookup import DeviceLike, Devices, find_device
 from ._devices.selection import PerDevice
+from ._metric_names import MetricName, MetricNames
 from ._sampling.snapshot import Snapshot, taking_snapshot
 from ._sampling.values import reading
 from ._sampling.wait import waiting_for_memory
@@ -24,7 +25,7 @@ __all__ = ["claim", "read", "snapshot", "wait_for_memory"]
 
 
 async def read(
-    metric: str,
+    metric: MetricName,
     device: DeviceLike = 0,
     timeout: float | None = None,
     max_age: float | None = None,
@@ -51,7 +52,7 @@ async def read(
 
 
 async def snapshot(
-    metrics: Iterable[str] | str | None = None,
+    metrics: MetricNames | None = None,
     devices: Devices = None,
     timeout: float | None = None,
     max_age: float | None = None,

@@ -18,7 +18,7 @@ from .._devices.lookup import Devices
 from .._devices.selection import PerDevice, select, wholes_of
 from .._waiting import Deadline
 from ..errors import GpuProbeError
-from .xids import ADVICE, action_for
+from .xids import ADVICE, Action, action_for
 
 _ANY = 2**32 - 1  # In place of a MIG instance's id.
 _MOST_KEPT = 1_000_000
@@ -35,7 +35,7 @@ class Event(SimpleNamespace):
     device: Device
     nvml_index: int | None
     xid: int
-    action: str
+    action: Action
     time: float
 
     def to_dict(self) -> dict[str, object]:

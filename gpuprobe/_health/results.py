@@ -5,20 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Final, Literal
 
 from .._devices.device import Device, known_name, known_uuid
 from .._devices.selection import PerDevice
 from .._display import TableRow, as_html, table
+from .._metric_names import MetricName
 from ..errors import NEEDS_ROOT
+from .codes import Code
 
-OK, NOTE, WARNING, FAILING = "ok", "note", "warning", "failing"
-STATUSES = (OK, WARNING, FAILING)
+Status = Literal["ok", "warning", "failing"]
+Severity = Literal["note", "warning", "failing"]
+
+OK: Final = "ok"
+NOTE: Final = "note"
+WARNING: Final = "warning"
+FAILING: Final = "failing"
+STATUSES: tuple[Status, ...] = (OK, WARNING, FAILING)
 
 
-def worst(severities: Iterable[str]) -> str:
+def worst(severities: Iterable[Severity | Status]) -> Status:
     """The status that these severities or statuses add up to. A note leaves it ok."""
-    return max((each for each in severities if each != NOTE), key=STATUSES.index, default=OK)
+    found = {*severities}
+    return FAILING if FAILING in found else WARNING if WARNING in found else OK
 
 
 # Released pickles call these classes with no arguments, which SimpleNamespace allows.
@@ -29,8 +38,8 @@ class Finding(SimpleNamespace):
     `severity` is "failing", "warning" or "note".
     """
 
-    code: str
-    severity: str
+    code: Code
+    severity: Severity
     message: str
     action: str
 
@@ -48,10 +57,10 @@ class Health(SimpleNamespace):
 
     device: Device
     nvml_index: int | None
-    status: str
+    status: Status
     findings: tuple[Finding, ...]
-    unchecked: dict[str, str]
-    readings: dict[str, float]
+    unchecked: dict[Code, str]
+    readings: dict[MetricName, float]
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON. It does not ask the driver."""
@@ -106,7 +115,7 @@ class HealthReport(PerDevice[Health]):
     findings: tuple[Finding, ...] = ()
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """The worst of them."""
         return worst([*(each.status for each in self), *(each.severity for each in self.findings)])
 

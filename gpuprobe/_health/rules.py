@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping
 from operator import itemgetter
 
 from .advice import COOLING, FABRIC, LINKS, REPLACE, RESET, SENSOR
-from .results import FAILING, NOTE, WARNING, Finding
+from .codes import Code
+from .results import FAILING, NOTE, WARNING, Finding, Severity
 
 Values = Mapping[str, float]
 
@@ -44,8 +45,8 @@ class Rule:
 
     def __init__(
         self,
-        code: str,
-        severity: str,
+        code: Code,
+        severity: Severity,
         applies: Callable[..., object],
         says: Callable[[Values], str],
         action: str | Callable[[Values], str],
@@ -407,7 +408,7 @@ RULES = (
 )
 
 
-def _needs(*severities: str) -> tuple[str, ...]:
+def _needs(*severities: Severity) -> tuple[str, ...]:
     rules = (rule for rule in RULES if rule.severity in severities)
     return tuple(dict.fromkeys(name for rule in rules for name in rule.needs))
 

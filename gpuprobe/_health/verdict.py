@@ -9,8 +9,9 @@ from .._devices.device import Device
 from .._faults import FAILED, HOSTS, LOST, UNANSWERED, UNTRUE, fault_of, is_lacking
 from ..errors import GpuProbeError
 from .advice import reconcile
+from .codes import Code
 from .peers import PeerLinks, compare, links_in
-from .results import FAILING, NOTE, WARNING, Finding, Health, worst
+from .results import FAILING, NOTE, WARNING, Finding, Health, Severity, worst
 from .rules import FAILING_METRICS, HEALTH_METRICS, RULES, judge
 
 _XID = "Look for an Xid line in `dmesg`"
@@ -25,7 +26,7 @@ def assess(
     """The sequences are by HEALTH_METRICS. All is of the parent if the device is a MIG slice."""
     readings = dict(zip(HEALTH_METRICS, values, strict=True))
     failures = {name: s for name, s in zip(HEALTH_METRICS, statuses, strict=True) if s}
-    unchecked: dict[str, str] = {}
+    unchecked: dict[Code, str] = {}
     for name, failure in failures.items():
         del readings[name]
         unchecked |= dict.fromkeys(_CHECKS_OF[name], _why_unread(device, name, failure))
@@ -63,7 +64,7 @@ def nothing_checked(cause: object, action: str) -> Finding:
     return _finding("nothing_checked", NOTE, str(cause), action)
 
 
-def _finding(code: str, severity: str, message: str, action: str) -> Finding:
+def _finding(code: Code, severity: Severity, message: str, action: str) -> Finding:
     return Finding(code=code, severity=severity, message=message, action=action)
 
 

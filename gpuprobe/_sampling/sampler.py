@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import time
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import ref
 
 from .. import _core
@@ -14,6 +14,7 @@ from .._core import check_seconds
 from .._devices.device import Device
 from .._devices.lookup import DeviceLike, Devices
 from .._devices.selection import PerDevice, Selection, select
+from .._metric_names import MetricName, MetricNames
 from .._pickling import Versioned
 from .._quantities import format_seconds
 from ..errors import SILENT, DriverTimeoutError, GpuProbeError
@@ -30,7 +31,7 @@ _LONGEST_READ = 1  # Seconds, for `latest` to read what the budget has left too 
 RUNS_ONCE = "A Sampler runs once: not after stop(), nor in a forked child. Make a new one."
 
 
-class History(dict[str, "NDArray[np.float64]"], Versioned):
+class History(dict[Literal["time"] | MetricName, "NDArray[np.float64]"], Versioned):
     """`"time"`, on the clock of time.monotonic(), and each metric shaped (samples, devices).
 
     `lost` counts the samples that were overwritten since the last read, and so were never read.
@@ -124,8 +125,8 @@ class Sampler(_core.Latest):
 
     def __init__(
         self,
-        metrics: Iterable[str] | str | None = None,
-        interval: float | Mapping[str, float] | None = None,
+        metrics: MetricNames | None = None,
+        interval: float | Mapping[MetricName, float] | None = None,
         *,
         devices: Devices = None,
         capacity: int = 10_000,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import (
-    Iterable,
     Iterator,
     Mapping,  # Already loaded, unlike collections.abc.
 )
@@ -17,6 +16,7 @@ from .._devices.device import Device
 from .._devices.lookup import DeviceLike, Devices, choose_devices, reusable
 from .._devices.selection import Selection
 from .._display import as_html, table
+from .._metric_names import MetricName, MetricNames
 from .._pickling import State, Versioned
 from .._quantities import format_value
 from .._waiting.steps import Steps, finding, run
@@ -54,7 +54,7 @@ class Snapshot(Mapping[str, "NDArray[np.float64]"], Versioned):
     _numbering: Numbering
     _selection: Selection | None = None  # Made when a device is first asked for by name.
 
-    def value(self, metric: str, device: DeviceLike = 0) -> float:
+    def value(self, metric: MetricName, device: DeviceLike = 0) -> float:
         """One value in the catalog's unit, or NaN.
 
         Args:
@@ -82,7 +82,7 @@ class Snapshot(Mapping[str, "NDArray[np.float64]"], Versioned):
         unified = self._notes.unified if self._notes else ()
         return tuple(column in unified for column in range(len(self.devices)))
 
-    def __getitem__(self, metric: str) -> NDArray[np.float64]:
+    def __getitem__(self, metric: MetricName) -> NDArray[np.float64]:
         return (_ndarray or _import_ndarray())(
             len(self.devices), float, self._cells, 8 * self._row(metric)
         )
@@ -131,7 +131,7 @@ class Snapshot(Mapping[str, "NDArray[np.float64]"], Versioned):
 
 
 def snapshot(
-    metrics: Iterable[str] | str | None = None,
+    metrics: MetricNames | None = None,
     devices: Devices = None,
     timeout: float | None = None,
     max_age: float | None = None,
@@ -177,7 +177,7 @@ def _remember_plan(metrics: Any) -> tuple[tuple[str, ...], _core.Plan]:
 
 
 def taking_snapshot(
-    metrics: Iterable[str] | str | None,
+    metrics: MetricNames | None,
     devices: Devices,
     finder: Finder,
     max_age: float | None = None,

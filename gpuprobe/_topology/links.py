@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from .. import _core
 from .._catalog import plan_for
@@ -18,9 +18,18 @@ from .._waiting import Deadline
 from .._waiting.steps import Steps
 from ..errors import GpuProbeError
 
+PcieLevel = Literal["X", "PIX", "PXB", "PHB", "NODE", "SYS"]
+
 # By NVML's level, the nearest first. Two GPUs on one board share its bridge.
-PCIE_LEVELS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
-_ITSELF = "X"
+PCIE_LEVELS: dict[int, PcieLevel] = {
+    0: "PIX",
+    10: "PIX",
+    20: "PXB",
+    30: "PHB",
+    40: "NODE",
+    50: "SYS",
+}
+_ITSELF: Final = "X"
 # By NVML's peer-to-peer status: 1 to 5 are reasons for a no, and 6 is "unknown".
 _IS_ALLOWED = {0: True, **dict.fromkeys(range(1, 6), False)}
 _OF_A_PAIR = ("pcie_level", "p2p_read", "p2p_nvlink")
@@ -41,7 +50,7 @@ class Link:
     """
 
     nvlinks: int | None
-    pcie: str | None
+    pcie: PcieLevel | None
     p2p: bool | None
     error: GpuProbeError | None = field(default=None, compare=False)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
@@ -15,6 +15,7 @@ from .._catalog import CATALOG, choose_intervals, choose_metrics
 from .._decorating import around_each_call, refuse_generator
 from .._devices.lookup import Devices, reusable, started_torch_device
 from .._devices.selection import Selection, select
+from .._metric_names import MetricName, MetricNames
 from .._pickling import State
 from .._sampling.sampler import Sampler, named
 from ..errors import GpuProbeError
@@ -22,6 +23,9 @@ from .health_window import HealthWindow
 from .measurement import WindowUsage, results_of
 from .sums import METRICS
 from .window import Window, open_shared
+
+if TYPE_CHECKING:
+    from .measured import Measured
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -116,8 +120,11 @@ class Measurement(WindowUsage):
     def _to_store(self) -> State:
         return {"_ended": self._ended and (self._selection, self._results)}
 
-    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+    def __call__(self, function: Callable[P, R]) -> Measured[P, R, Measurement]:
         """Measure each call, keep the last as the function's `.measurement`, and log it.
+
+        As with `functools.cache`, a type checker no longer takes the result for a plain function.
+        In a method that overrides another, `with` avoids its complaint.
 
         Args:
             function: A function or a coroutine function. A generator is a TypeError.
@@ -137,16 +144,16 @@ class Measurement(WindowUsage):
                 )
 
         wrapper: Any = around_each_call(function, measuring)
-        return cast("Callable[P, R]", wrapper)
+        return cast("Measured[P, R, Measurement]", wrapper)
 
 
 def measure(
     devices: Devices = None,
-    interval: float | Mapping[str, float] | None = None,
+    interval: float | Mapping[MetricName, float] | None = None,
     *,
     sampler: Sampler | None = None,
     synchronize: bool = False,
-    metrics: Iterable[str] | str | None = None,
+    metrics: MetricNames | None = None,
     health: bool = False,
 ) -> Measurement:
     """Measure memory, energy, power and utilisation over a `with` block or a function's calls.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar, cast
 
 from .._catalog import CATALOG
 from .._devices.device import Device
 from .._devices.selection import PerDevice, Selection
+from .._metric_names import MetricName
 from .._pickling import Versioned
 from ..errors import GpuProbeError, unknown_metric
 from .conditions import Conditions
@@ -15,6 +16,7 @@ from .figures import FIGURES
 from .sums import Sums, Totals
 
 T = TypeVar("T")
+EnergySource = Literal["counter", "power", "none"]
 
 
 class Usage(Versioned):
@@ -32,7 +34,7 @@ class Usage(Versioned):
     def seconds(self) -> float:
         return self._totals.seconds
 
-    def mean(self, metric: str) -> PerDevice[float]:
+    def mean(self, metric: MetricName) -> PerDevice[float]:
         """A gauge's mean over time, a counter's rise per second, or flags' share of time set.
 
         Args:
@@ -40,7 +42,7 @@ class Usage(Versioned):
         """
         return self._of_metric(Sums.mean, metric)
 
-    def peak(self, metric: str) -> PerDevice[float]:
+    def peak(self, metric: MetricName) -> PerDevice[float]:
         """The highest value that was read, in the catalog's unit; for flags, every bit seen.
 
         Args:
@@ -48,7 +50,7 @@ class Usage(Versioned):
         """
         return self._of_metric(Sums.peak, metric)
 
-    def change(self, metric: str) -> PerDevice[float]:
+    def change(self, metric: MetricName) -> PerDevice[float]:
         """The value at the end less that at the start; for flags, the bits that came on.
 
         Args:
@@ -72,9 +74,9 @@ class Usage(Versioned):
         return self._each(FIGURES["energy"].of)
 
     @property
-    def energy_source(self) -> PerDevice[str]:
+    def energy_source(self) -> PerDevice[EnergySource]:
         """`"counter"` if the driver's own bears it out, else integrated `"power"`, or `"none"`."""
-        return self._each(lambda sums: sums.energy.source)
+        return self._each(lambda sums: cast("EnergySource", sums.energy.source))
 
     @property
     def mean_power(self) -> PerDevice[float]:

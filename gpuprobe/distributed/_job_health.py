@@ -9,7 +9,7 @@ from .._devices.device import known_name, known_uuid
 from .._devices.lookup import Devices
 from .._display import as_html
 from .._health.checking import health
-from .._health.results import OK, STATUSES, Finding, Health, verdict_table, worst
+from .._health.results import OK, STATUSES, Finding, Health, Status, verdict_table, worst
 from .._health.verdict import nothing_checked, unreadable
 from ..errors import GpuProbeError, HostError
 from ._gathering import Row, place_of, rows_by_gpu
@@ -22,7 +22,7 @@ class JobHealth:
     rows: list[Row]
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """The worst of all the GPUs'."""
         return worst(row["status"] for row in self.rows)
 

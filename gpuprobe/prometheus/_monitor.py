@@ -108,6 +108,7 @@ class Monitor:
             labels, is_up = target.labels, _is_up(target, statuses)
             if statuses[target.device].is_known and statuses[target.gpu].is_known:
                 yield UP, (labels, int(is_up))
+            findings: set[tuple[str, str]]  # The exporter has a code of its own.
             findings = {(each.code, each.severity) for each in health[target.gpu].findings}
             xids = self._xids[target.gpu]
             if any(map(is_grave, xids)):  # Nothing tells us of the reset that it needs.

@@ -47,8 +47,9 @@ def run(options: argparse.Namespace) -> int:
     except GpuProbeError as error:
         is_hosts = isinstance(error, HostError)
         if options.json:  # A probe's parser still gets an answer.
-            verdict = {"status": "unknown" if is_hosts else FAILING, "findings": []}
-            print(json.dumps({**verdict, "error": str(error), "devices": []}, indent=2))
+            status = "unknown" if is_hosts else FAILING
+            verdict = {"status": status, "findings": [], "error": str(error), "devices": []}
+            print(json.dumps(verdict, indent=2))
         if not is_hosts:
             raise
         say(str(error))
