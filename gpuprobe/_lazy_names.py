@@ -1,7 +1,8 @@
 """The public names that `import gpuprobe` leaves until one of them is first used."""
 
-import gpuprobe.aio as aio  # `from . import aio` would ask the package, which asks here.
-import gpuprobe.callbacks as callbacks
+# Importing these two sets them on the package. `from . import aio` would ask it, and it asks here.
+import gpuprobe.aio
+import gpuprobe.callbacks  # noqa: F401
 
 from ._catalog import CATALOG, METRICS, Metric
 from ._claims import claim
@@ -45,9 +46,7 @@ __all__ = [
     "Timeline",
     "TimelineSummary",
     "Topology",
-    "aio",
     "bind_cpus",
-    "callbacks",
     "claim",
     "health",
     "measure",

@@ -1,4 +1,7 @@
-"""Readings for asyncio. The GPUs' workers make the calls and wake the loop, which never blocks."""
+"""Readings for asyncio. The GPUs' workers make the calls and wake the loop, which never blocks.
+
+A timeout here counts time for which the process was suspended. A blocking call's does not.
+"""
 
 from __future__ import annotations
 

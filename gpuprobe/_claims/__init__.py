@@ -27,6 +27,8 @@ def claim(
 ) -> Claim:
     """Wait for GPUs, and hold them against other claims for the length of a `with` block.
 
+    A child forked in C, with no exec, keeps the claim if its parent dies inside the block.
+
     Args:
         count: How many GPUs.
         free: What each must have free: bytes, a size such as "20GiB", or a percentage of its total

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from .range_locks import ROW, RangeLocks, start_of
 
 _CELL = 1 << 8
+# The count wraps after 255 s, so a suspended waiter looks alive for 3 s in every 255.
 _BEATS = _CELL - 1
 _MOST_MISSED_BEATS = 2
 _DAY = 86_400_000  # Milliseconds.

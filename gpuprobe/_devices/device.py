@@ -128,8 +128,11 @@ class Device(_core.Device):
     def own_memory(self, children: bool = False) -> int:
         """The bytes that the driver charges to this process, CUDA's context included.
 
+        It is 0 where the process holds nothing.
+
         Args:
-            children: Count all the processes that descend from this one too.
+            children: Count all the processes that descend from this one too. One whose parent has
+                exited no longer counts.
 
         Raises:
             NotSupportedError: Where the driver's list does not tell which processes are ours.

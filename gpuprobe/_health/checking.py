@@ -33,7 +33,8 @@ def health(
         expect: How many GPUs the machine should have. With fewer, the report is "failing".
 
     Returns:
-        A status and findings for each device.
+        A status and findings for each device. If a sick GPU leaves it unknown which are visible,
+        the report has every GPU and no ordinals, so iterate over it.
 
     Raises:
         GpuProbeError: If the devices cannot be found; HostError if the host keeps it from checking.

@@ -50,6 +50,9 @@ class Event(SimpleNamespace):
 class Events:
     """Listens for Xids, from now until `close` or the end of a `with` block.
 
+    A MIG slice hears its parent's Xids too. From driver 565 an Xid can come by two routes, and is
+    then given once.
+
     Args:
         devices: Devices as `gpuprobe.device` takes them; by default the visible ones.
         capacity: How many untaken events it keeps. Older ones are counted in `dropped`.

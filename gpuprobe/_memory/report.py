@@ -36,7 +36,9 @@ class MemoryReport(Versioned, Printed):
     """In bytes, with None for what cannot be known. `notes` has the reasons.
 
     `total` is the sum of `free`, `driver`, `own`, `others` and `unaccounted`, and `own` is that of
-    `tensors`, `cache` and `outside_torch`.
+    `tensors`, `cache` and `outside_torch`. If the processes add up to more than is used, the excess
+    comes off the largest of `others`. Before driver 510, and with unified memory, `driver` is None
+    and is part of `unaccounted`.
     """
 
     device: Device

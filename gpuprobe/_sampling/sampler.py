@@ -114,6 +114,9 @@ class Sampler(_core.Latest):
     A metric that is costly to read, such as energy, gets only a small share of the driver's time,
     unless you name both it and its interval. `stats().intervals` says how often each is read.
 
+    A hung GPU's columns are NaN once an answer is a tick late (0.1 to 0.5 s), or 3 s late for a
+    slow metric. While no GPU answers there are no rows.
+
     Args:
         metrics: Names from `gpuprobe.CATALOG`; by default `gpuprobe.METRICS`.
         interval: Seconds between samples: one number, or a dict by metric.

@@ -68,7 +68,8 @@ def wait_for_memory(
             memory at the same time.
         free: For each device: bytes, a size such as "40GiB", or a percentage of its total such as
             "90%".
-        timeout: Seconds to wait; by default for ever.
+        timeout: Seconds to wait; by default for ever. It may take 0.4 s more, for a last look and
+            to name the holders.
         stable_for: Seconds for which the memory must stay free.
         interval: Seconds between readings.
 

@@ -158,10 +158,13 @@ def measure(
 ) -> Measurement:
     """Measure memory, energy, power and utilisation over a `with` block or a function's calls.
 
+    The block reads its metrics afresh at both ends, except for slow ones.
+
     Args:
         devices: Devices as `gpuprobe.device` takes them; by default the visible ones.
         interval: Seconds between samples: one number, or a dict by metric.
-        sampler: One to use. Otherwise windows that follow each other share their sampling.
+        sampler: One to use. Otherwise windows that follow each other share their sampling. It runs
+            while a block is open on it, even if nobody started it, and has room for 2,000 blocks.
         synchronize: Wait for torch's CUDA work at both ends, if torch has started CUDA.
         metrics: Further names from `gpuprobe.CATALOG`, for `mean`, `peak` and `change`.
         health: Also watch for what spoils a benchmark: throttling, Xids and other processes.

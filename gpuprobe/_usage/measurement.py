@@ -105,7 +105,12 @@ class WindowUsage(Usage, Printed):
         }
 
     def scalars(self) -> dict[str, float]:
-        """Flat floats for a logger, such as "gpu3/peak_memory", numbered as nvidia-smi does."""
+        """Flat floats for a logger, such as "gpu3/peak_memory", numbered as nvidia-smi does.
+
+        A MIG slice's keys add the start of its UUID, as in "gpu1/MIG-2f12e781/peak_memory". Where
+        they apply, "stale", "gpuN/partial" and "gpuN/energy_from_power" are 1, and "gpuN/doubts"
+        and "gpuN/warnings" are counts.
+        """
         scalars = {"seconds": self.seconds, **{f"too_short/{name}": 1.0 for name in self.too_short}}
         if self.stale:
             scalars["stale"] = 1.0

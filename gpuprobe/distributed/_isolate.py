@@ -42,7 +42,9 @@ def isolate_cuda_device(
     """Narrow CUDA_VISIBLE_DEVICES to this worker's share of its node.
 
     With none of the first five arguments it goes by the launcher. With all five, the workers of
-    that type meet.
+    that type meet. With no launcher, or in an sbatch script, the process is the only worker, and
+    LOCAL_RANK is left alone. If another tool has set GPU_DEVICES_ISOLATED=1, it warns and keeps
+    the list.
 
     Args:
         worker_type: A name for the workers that share out the GPUs.

@@ -66,7 +66,7 @@ def gather_measurements(m: Measurement, *, group: Any = None) -> JobMeasurement:
     """Give every rank the job's totals, and its rows by GPU.
 
     NVML reads the whole GPU, so one that several ranks measured counts once: by the longest window
-    that had no error.
+    that had no error. The peaks that are summed need not have come at one moment.
 
     Args:
         m: This rank's closed measurement.

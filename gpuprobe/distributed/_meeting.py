@@ -3,6 +3,9 @@
 Each takes a numbered ticket. Whoever has a later ticket than mine came after me, and so is no
 remnant. The first worker of a run is thus the first to see a full group from its own ticket on, and
 it writes that group down for the others. The dead never act, and no clocks are compared.
+
+Each of N workers polls two keys and reads one list of N, so requests grow with N and bytes with N
+squared. NFS's attribute cache adds delay.
 """
 
 from __future__ import annotations

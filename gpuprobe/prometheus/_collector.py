@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Collector:
     """Samples GPUs in the background, for a prometheus_client registry to serve.
 
-    It starts at once, and runs until it is closed or nothing refers to it.
+    It starts at once, and runs until it is closed or nothing refers to it. New MIG slices show
+    within 30 s.
 
     Args:
         devices: Devices as `gpuprobe.device` takes them; by default the visible ones.

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from .._metric_names import MetricName
+
 
 class _Metadata:
     """Stands on sys.meta_path for _metadata.py, whose imports are slow and seldom needed."""
@@ -29,7 +31,7 @@ class _Metadata:
 
 
 def install(
-    max_age: float | Mapping[str, float] | None = None, keep_open: bool | None = None
+    max_age: float | Mapping[MetricName, float] | None = None, keep_open: bool | None = None
 ) -> None:
     """Make `import pynvml` give this module, in this process.
 

@@ -9,6 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from .._metric_names import MetricName
+
 # By function, less `nvmlDeviceGet`: the metrics that one call answers...
 _TOGETHER = {
     "MemoryInfo MemoryInfo_v2": "memory_used memory_free",
@@ -35,15 +37,17 @@ _BY_ARGUMENT = {
 
 
 def configure(
-    max_age: float | Mapping[str, float] | None = None, keep_open: bool | None = None
+    max_age: float | Mapping[MetricName, float] | None = None, keep_open: bool | None = None
 ) -> None:
     """Change the settings that are given, for this process and its forks.
 
     Args:
         max_age: Seconds for which a reading is given again without asking the driver: one number,
-            or a dict by metric. 0 turns that off.
+            or a dict by metric. 0 turns that off. Metrics that share a driver call share the
+            strictest.
         keep_open: Hold NVML between the program's shutdowns and inits. That blocks a GPU reset
-            until it is turned off.
+            until it is turned off. Calls after the last nvmlShutdown succeed, where pynvml would
+            raise Uninitialized.
     """
     if keep_open not in (None, True, False):
         raise ValueError(f"keep_open is True or False, not {keep_open!r}.")

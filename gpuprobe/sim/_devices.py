@@ -1,4 +1,7 @@
-"""The controls of a simulated GPU or MIG slice. Every process sees a change at once."""
+"""The controls of a simulated GPU or MIG slice. Every process sees a change at once.
+
+Setting a metric to None takes its sensor away. For memory, use `fail`.
+"""
 
 from __future__ import annotations
 

@@ -99,7 +99,7 @@ def words_are_literal(report: gpuprobe.HealthReport, event: gpuprobe.Event, m: M
 
 async def metrics_may_come_from_a_config(name: str, names: list[str], by: dict[str, float]) -> None:
     assert_type(gpuprobe.device(0).read(name), float)
-    assert_type(await aio.read(name), float)
+    assert_type(await gpuprobe.aio.read(name), float)
     assert_type(gpuprobe.CATALOG[name].unit, str)
     print(gpuprobe.snapshot(names)[name], (await aio.snapshot(name)).value(name))
     with gpuprobe.Sampler(names, by) as sampler, gpuprobe.measure(0, by, metrics=names) as m:
