@@ -1,7 +1,9 @@
 """`History.plot`, which draws with the code of `gpuprobe plot`."""
 
+import gc
 import pickle
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -31,6 +33,13 @@ def test_a_history_that_does_not_know_its_devices():
     stored = pickle.loads((ROOT / "tests/cases/released/results-5.pickle").read_bytes())
     [history] = (each for each in stored.values() if isinstance(each, gpuprobe.History))
     assert history.plot().legends[0].texts[0].get_text() == "column 0"
+
+
+def test_nothing_keeps_a_figure(gpu_sim):
+    with gpuprobe.Sampler("power", devices=0) as sampler:
+        figure = weakref.ref(sampler.history().plot())
+    gc.collect()
+    assert figure() is None
 
 
 def test_what_cannot_be_drawn(gpu_sim, monkeypatch):

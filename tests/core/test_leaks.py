@@ -8,6 +8,7 @@ import os
 import pickle
 import threading
 import types
+from unittest import mock
 
 import pytest
 from leaks import failing, leaks, public_calls
@@ -56,8 +57,9 @@ def to_pandas(history):
 
 
 def plot(source):
-    pytest.importorskip("matplotlib")
-    source.plot()
+    """Up to the drawing: matplotlib's caches take hundreds of figures to settle."""
+    with mock.patch("gpuprobe._plotting.figure.draw", lambda lines, **options: None):
+        source.plot()
 
 
 def short_history():
