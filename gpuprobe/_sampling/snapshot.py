@@ -20,7 +20,7 @@ from .._metric_names import MetricName, MetricNames
 from .._pickling import State, Versioned
 from .._quantities import format_value
 from .._waiting.steps import Steps, finding, run
-from ..errors import GpuProbeError
+from ..errors import GpuProbeError, NotSupportedError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -102,8 +102,11 @@ class Snapshot(Mapping[str, "NDArray[np.float64]"], Versioned):
         for name, values in self.items():
             unit = CATALOG[name].unit
             rows.append([name, *(format_value(v, unit) if v == v else "-" for v in values)])
-        # One for each device and kind of error, since a lost GPU fails every metric.
-        reasons = {(at, type(error)): f"! {error}" for (_, at), error in self.errors.items()}
+        reasons = {  # One for each device, since a lost GPU fails every metric.
+            column: f"! {error}"
+            for (_, column), error in self.errors.items()
+            if not isinstance(error, NotSupportedError)
+        }
         return as_html([*table(rows), *reasons.values()])
 
     def _ipython_key_completions_(self) -> list[str]:

@@ -149,6 +149,7 @@ def test_a_snapshot_has_units_and_reasons(gpu_sim):
     ]
     assert text_of(snap).count("!") == 1
     assert str(snap.errors["memory_used", 1]) in text_of(snap)
+    assert text_of(gpuprobe.snapshot("fan_speed", 0)).split() == ["cuda:0", "fan_speed", "-"]
 
 
 def test_health_has_a_row_for_each_finding(gpu_sim):
