@@ -44,6 +44,8 @@ from .errors import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from . import aio as aio
     from . import callbacks as callbacks
     from . import visible as visible
@@ -133,6 +135,13 @@ if not TYPE_CHECKING:  # A type checker would take this to allow any name.
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: "Any") -> None:
+    """After `%load_ext gpuprobe`, Tab completes the metrics' names in arguments."""
+    from ._ipython import match_metrics
+
+    shell.Completer.custom_matchers.append(match_metrics)
 
 
 def _in_old_pickle(name: str) -> object:

@@ -7,6 +7,7 @@ import pytest
 import gpuprobe
 
 SETUP = """
+%load_ext gpuprobe
 import time, gpuprobe
 with gpuprobe.Sampler("power", devices=0) as sampler, gpuprobe.measure(0) as m:
     with gpuprobe.Timeline(devices=0) as timeline, gpuprobe.span("<b>step</b>"):
@@ -27,6 +28,9 @@ COMPLETIONS = {
     'snap["memory_': {name for name in gpuprobe.METRICS if name.startswith("memory_")},
     'history["': {"time", "power"},
     'gpuprobe.CATALOG["': {*gpuprobe.CATALOG},
+    'gpuprobe.device(0).read("': {*gpuprobe.CATALOG},
+    "gpuprobe.measure(0, metrics=['power', 'tensor_": {"tensor_active"},
+    'print("tensor_': set(),
     "gpuprobe.memory_r": {"memory_report"},
 }
 
@@ -48,7 +52,7 @@ def test_tables_plots_and_completion(gpu_sim, tmp_path, monkeypatch):
             client.execute_cell(cell, number)
         for typed, names in COMPLETIONS.items():
             matches = client.wait_for_reply(client.kc.complete(typed))["content"]["matches"]
-            assert {each.lstrip(".") for each in matches} >= names
+            assert {each.lstrip(".") for each in matches} == names, typed
     for cell in notebook.cells:
         if cell.source in TABLES:
             [output] = cell.outputs
