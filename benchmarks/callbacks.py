@@ -58,7 +58,7 @@ def _transformers(folder: str, steps: int, times: list[float], has_callback: boo
 
     options: Any = {"save_strategy": "no", "use_cpu": True, "disable_tqdm": True, "report_to": []}
     arguments = TrainingArguments(folder, max_steps=steps, **options)
-    callbacks = [gpuprobe.callbacks.TransformersCallback(folder)] * has_callback
+    callbacks: list[Any] = [gpuprobe.callbacks.TransformersCallback(folder)] * has_callback
     data: Any = [{"x": torch.ones(2)}] * 8 * steps
     Trainer(Model(2, 1), arguments, train_dataset=data, callbacks=callbacks).train()
 

@@ -20,6 +20,7 @@ _VARYING = r"host: \S+ .iB of \S+ .iB|\d[\d.]* (?:[mu]?s|J|rows)\b|[0-9a-f]{8}-[
 
 def words(output):
     """Its words and figures, without those and the spacing that change from run to run."""
-    # A mean power is an energy over a time, and so can differ in its last digit.
-    rounded = re.sub(r"\d[\d.]*(?= W\b| / \d+ W)", lambda found: f"{float(found[0]):.2g}", output)
+    # A mean power is an energy over a time, and so can differ in its last digit. Rounding would
+    # part 605 from 606, between which the first simulated GPU lies.
+    rounded = re.sub(r"\d[\d.]*(?= W\b| / \d+ W)", lambda found: f"{float(found[0]) // 10}", output)
     return re.sub(_VARYING, "...", rounded).split()
