@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._devices.selection import Selection
+from .._display import Printed
 from .._optional import require
 from .._pickling import Versioned
 from .._secrets import without_url_secrets
@@ -23,7 +24,7 @@ from .verdict import judge
 _TIMES = ("count", "seconds", "mean_seconds")
 
 
-class SpanSummary(Usage):
+class SpanSummary(Usage, Printed):
     """What the spans of one name add up to, with the figures that a measurement has.
 
     `count` of them have ended, and `open` have not. `seconds` is the sum of all their lengths. The
@@ -61,15 +62,15 @@ class SpanSummary(Usage):
             scalars |= {f"{gpu['tag']}/{key}": value for key, value in own.items()}
         return scalars
 
-    def __repr__(self) -> str:
-        return "\n".join(span_table({self.name: self.to_dict()}))
+    def _lines(self) -> Iterator[str]:
+        return span_table({self.name: self.to_dict()})
 
     @property
     def _totals(self) -> Totals:  # type: ignore[override]
         return self._span.totals
 
 
-class TimelineSummary(Mapping[str, SpanSummary], Versioned):
+class TimelineSummary(Mapping[str, SpanSummary], Versioned, Printed):
     """By the spans' names. `findings` has what went wrong, the gravest first.
 
     `events` has the Xids and the GPUs' failures, as dicts.
@@ -123,11 +124,12 @@ class TimelineSummary(Mapping[str, SpanSummary], Versioned):
         columns = None if rows else ["span", *_TIMES, "open", "too_short"]
         return require("pandas", "to_pandas").DataFrame(rows, columns=columns)
 
-    def __repr__(self) -> str:
-        events = dict.fromkeys(f"! {event['text']}" for event in self.events)
-        return "\n".join(
-            [*(f"! {each}" for each in self.findings), *span_table(self._plain()), *[*events][:10]]
-        )
+    def _lines(self) -> list[str]:
+        events = [*dict.fromkeys(f"! {event['text']}" for event in self.events)]
+        return [*(f"! {each}" for each in self.findings), *span_table(self._plain()), *events[:10]]
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return [*self]
 
     def _plain(self) -> dict[str, Json]:
         return {name: span.to_dict() for name, span in self._spans.items()}

@@ -12,7 +12,6 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +21,7 @@ from .._catalog import choose_metrics
 from .._devices.cuda_view import Finder
 from .._devices.lookup import Devices, reusable
 from .._devices.selection import select, select_unnumbered
+from .._metric_names import MetricNames
 from .._quantities import is_number, parse_size
 from .._secrets import without_secrets
 from .._threads import start_thread
@@ -33,6 +33,8 @@ from .reading import VERSION, Record, event_line, read_array
 from .summary import TimelineSummary
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from .memory_watch import MemoryWatch
     from .on_stall import OnStall
     from .torch_watch import TorchWatch
@@ -67,7 +69,7 @@ class Timeline:
         folder: str | os.PathLike[str] | None = None,
         *,
         devices: Devices = None,
-        metrics: Iterable[str] | str | None = None,
+        metrics: MetricNames | None = None,
         interval: Interval = None,
         synchronize: bool = False,
         detail: int | str = "16MiB",
@@ -154,6 +156,26 @@ class Timeline:
         text = self._started().text(True)
         # Not the header's start: the wall clock may have been set since.
         save_trace(text, self._origin + time.time() - _core.now(), Path(path), merge)
+
+    def plot(self) -> Figure:
+        """A matplotlib figure of the GPUs' readings so far, as `gpuprobe plot` draws them.
+
+        A notebook shows it. Elsewhere, call its `savefig`.
+
+        Raises:
+            GpuProbeError: If it has no reading, or matplotlib is not installed.
+        """
+        from .._plotting.figure import draw
+        from .lines import lines_in
+
+        return draw(lines_in(self._started().text(True)))
+
+    def __repr__(self) -> str:
+        if not self._native:
+            return "<gpuprobe.Timeline, not started>"
+        state = "running" if _running.get(self) == os.getpid() else "stopped"
+        devices = ", ".join(self._selection.names) or "no GPU"
+        return f"<gpuprobe.Timeline, {state}: {devices}{f', in {self.path}' * bool(self.path)}>"
 
     def __enter__(self) -> Timeline:
         return self if self in _running else self.start()

@@ -127,6 +127,9 @@ class Training:
         """Trainers pickle their callbacks for the workers that they spawn."""
         return {**vars(self), "timeline": None, "_runs": {}, "_untrained": Spans()}
 
+    def __repr__(self) -> str:
+        return f"<gpuprobe.callbacks.{type(self).__name__}: {self.timeline or 'no training yet'}>"
+
     def _start(self, trainer: Hashable, model: object) -> Run:
         self._stop(trainer, BROKE_OFF)
         timeline = Timeline(self._folder, **self._options)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 
 import pytest
 
@@ -45,6 +46,24 @@ def test_a_value_holds_until_the_next_but_not_across_a_suspension_or_a_failure(t
         *((0, 70), (9, 70), (9, 300), (9, None)),
         *((100, 200), (103, 200), (103, None), (105, None)),
     ]
+
+
+def test_from_python_it_draws_the_lines_of_its_file(gpu_sim, tmp_path):
+    with gpuprobe.Timeline(tmp_path, devices=[0, 1]) as timeline:
+        time.sleep(0.3)
+    figure, (lines, _) = timeline.plot(), read_timeline(tmp_path, None)
+    assert [text.get_text() for text in figure.legends[0].texts] == [*lines]
+    [power] = (axes for axes in figure.axes if axes.get_ylabel() == "Power (W)")
+    for drawn, gpu in zip(power.lines, lines.values(), strict=True):
+        assert [*drawn.get_ydata()] == gpu["power_watts"][1]
+
+
+def test_a_timeline_with_no_gpu_has_nothing_to_draw(gpu_sim, visible):
+    visible("")
+    with pytest.warns(RuntimeWarning), gpuprobe.Timeline() as timeline:
+        pass
+    with pytest.raises(gpuprobe.GpuProbeError, match="no reading of a GPU"):
+        timeline.plot()
 
 
 def test_ranks_are_on_one_clock_and_their_gpus_apart(tmp_path):

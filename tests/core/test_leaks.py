@@ -191,6 +191,7 @@ PATHS = {
     ),
     "Timeline.stop": (lambda c: c.timeline().stop(), None),
     "Timeline.summary": (lambda c: c.timeline().summary(), lambda c: gpuprobe.Timeline().summary()),
+    "Timeline.plot": (lambda c: plot(c.timeline()), lambda c: plot(gpuprobe.Timeline())),
     "Timeline.save_trace": (
         lambda c: c.timeline().save_trace(os.devnull),
         lambda c: c.timeline().save_trace(os.devnull, merge=os.devnull),

@@ -17,15 +17,18 @@ snap, history, summary = gpuprobe.snapshot(), sampler.history(), timeline.summar
 # By cell: something that its table has.
 TABLES = {
     "m": "Peak memory",
+    "summary": "&lt;b&gt;step&lt;/b&gt;",
+    "summary['<b>step</b>']": "Count",
     "snap": "memory_used",
     "gpuprobe.health()": "Status",
     "gpuprobe.memory_report()": "this process",
     "gpuprobe.topology()": "NV18",
 }
-PLOTS = ["history.plot()"]
+PLOTS = ["history.plot()", "timeline.plot()"]
 # By what has been typed: what Tab offers.
 COMPLETIONS = {
     'snap["memory_': {name for name in gpuprobe.METRICS if name.startswith("memory_")},
+    'summary["': {"<b>step</b>"},
     'history["': {"time", "power"},
     'gpuprobe.CATALOG["': {*gpuprobe.CATALOG},
     'gpuprobe.device(0).read("': {*gpuprobe.CATALOG},

@@ -19,7 +19,7 @@ from gpuprobe._claims.block import Claim
 PUBLIC = [
     each.name
     for each in pkgutil.iter_modules(gpuprobe.__path__, "gpuprobe.")
-    if not re.match(r"gpuprobe\.(_|cli|pynvml|errors|callbacks)", each.name)
+    if not re.match(r"gpuprobe\.(_|cli|pynvml|errors)", each.name)
 ]
 LATE = {"Claim": Claim, "AsyncClaim": AsyncClaim}  # Their functions import them when called.
 NAME = '<b onclick="x">R&D</b> $5 $6'
@@ -47,12 +47,11 @@ def public_classes():
     return found
 
 
+@pytest.mark.slow  # It imports both trainers.
 def test_no_public_class_is_left_with_the_default():
     classes = public_classes()
     assert {"Sampler", "Claim", "AsyncClaim", "GpuProcess"} <= {each.__name__ for each in classes}
-    assert [
-        each for each in classes - {gpuprobe.Timeline} if each.__repr__ is object.__repr__
-    ] == []
+    assert [each for each in classes if each.__repr__ is object.__repr__] == []
 
 
 def test_a_sampler_and_its_history(gpu_sim):
@@ -78,6 +77,19 @@ def test_what_is_held_says_whether_it_still_is(gpu_sim):
             assert inside in repr(thing)
         assert after in repr(thing)
     assert repr(aio.claim(2)) == "<gpuprobe.aio.claim of 2 idle GPUs, holding none>"
+
+
+def test_a_timeline(gpu_sim, tmp_path):
+    timeline = gpuprobe.Timeline(tmp_path, devices=0)
+    assert repr(timeline) == "<gpuprobe.Timeline, not started>"
+    with timeline:
+        assert repr(timeline) == f"<gpuprobe.Timeline, running: cuda:0, in {timeline.path}>"
+    assert "stopped" in repr(timeline)
+
+
+@pytest.mark.slow
+def test_a_callback():
+    assert "LightningCallback: no training yet" in repr(gpuprobe.callbacks.LightningCallback())
 
 
 def test_the_simulator_and_the_records(gpu_sim):
@@ -174,6 +186,12 @@ def test_names_are_escaped(gpu_sim):
     report = gpuprobe.memory_report()
     assert NAME in text_of(report)
     assert "pid 4242 (<i>&amp;)" in [row[0] for row in tables(report)[0]]
+    with gpuprobe.Timeline(devices=0) as timeline, gpuprobe.span(NAME):
+        pass
+    summary = timeline.summary()
+    for result in (summary, summary[NAME], distributed.gather_spans(timeline)):
+        assert tables(result)[0][1][0] == NAME
+        assert text_of(result).split() == repr(result).split()
 
 
 @pytest.mark.parametrize(

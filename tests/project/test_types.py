@@ -140,6 +140,7 @@ def test_an_editor_completes_the_names_of_metrics(tmp_path):
         'gpuprobe.Sampler().history()["|"]',
         'gpuprobe.measure(metrics=["|"])',
         'gpuprobe.measure().peak("|")',
+        'gpuprobe.Timeline(metrics=["|"])',
         'gpuprobe.CATALOG["|"]',
     ]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -97,6 +97,15 @@ def words_are_literal(report: gpuprobe.HealthReport, event: gpuprobe.Event, m: M
     print(patches.apply()["modelscope"].status == "done")  # wrong
 
 
+def a_timelines_words_are_literal(timeline: gpuprobe.Timeline) -> None:
+    finding = timeline.summary().findings[0]
+    print(finding.code == "out_of_memory", finding.cause == "leak")
+    print(finding.code == "oom")  # wrong
+    print(finding.cause == "fragmentation")  # wrong
+    print(distributed.gather_spans(timeline).stragglers[0].cause == "network")  # wrong
+    timeline.plot().savefig("timeline.png")
+
+
 async def metrics_may_come_from_a_config(name: str, names: list[str], by: dict[str, float]) -> None:
     assert_type(gpuprobe.device(0).read(name), float)
     assert_type(await gpuprobe.aio.read(name), float)
