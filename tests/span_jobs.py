@@ -43,7 +43,8 @@ class Job:
     jitter: float
     phases: dict  # Seconds by name. The collective is "c", and the rest is work.
     slow: dict = field(default_factory=dict)  # By rank and name: a factor.
-    pauses: dict = field(default_factory=dict)  # Likewise: how often it collects, and how long.
+    pauses: dict = field(default_factory=dict)  # Likewise: how often it pauses, and how long.
+    pauses_for_gc: bool = True
     spanned: tuple = ("step", "data", "a", "b", "c", "d")
 
     def records(self, rng):
@@ -63,7 +64,9 @@ class Job:
         offsets = [rng.choice(clocks) * rng.uniform(-1, 1) for _ in now]
 
         def note(rank, name, what):
-            if step >= skipped[rank] and (name in self.spanned or what in "<>"):
+            if step >= skipped[rank] and (
+                name in self.spanned or (not name and self.pauses_for_gc)
+            ):
                 lines[rank].append((now[rank], name, what))
 
         for step in range(self.steps):

@@ -33,7 +33,7 @@ class TimelineFinding:
 
     def __str__(self) -> str:
         who = ranks_label(self.ranks).capitalize()
-        start = f"{who}: " if who and not self.message.startswith(who) else ""
+        start = f"{who}: " if who and not self.message.startswith("Rank") else ""
         return plain(f"{start}{self.message} {self.action}")
 
 

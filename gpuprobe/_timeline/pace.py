@@ -41,6 +41,19 @@ class Pace:
     def period(self) -> float:
         return (self.ends[-1] - self.ends[0]) / max(1, len(self.ends) - 1)
 
+    @property
+    def deviation(self) -> float:
+        return self.error * sqrt(self.count)
+
+    def contains(self, other: Pace) -> bool:
+        """Going by the other's last spans."""
+        pairs = [*zip(self.starts, self.ends, strict=True)]
+        return other is not self and any(
+            a - 2e-6 <= start and end <= b + 2e-6 and b - a > end - start
+            for start, end in zip(other.starts[-2:], other.ends[-2:], strict=True)
+            for a, b in pairs
+        )
+
     @cached_property
     def sums(self) -> Sums | None:
         """Of the rank's own GPU."""

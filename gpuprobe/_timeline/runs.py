@@ -10,6 +10,7 @@ from .files import Member
 from .reading import Json, Record
 
 _LATEST_JOINER = 60  # Seconds after its peers' end at which a rank is still one of them.
+_CLOCKS_APART = 900  # The same, for a rank on another host.
 
 
 @dataclass(eq=False)
@@ -103,11 +104,12 @@ def _overlapping(stays: list[_Stay]) -> list[list[_Stay]]:
 def _is_rest_of_launch(later: list[_Stay], run: list[_Stay]) -> bool:
     """Short timelines of one launch's ranks need not overlap."""
     new, old = ([s.member for s in part if s.member.rank is not None] for part in (later, run))
+    hosts = [{each.header["host"] for each in part} for part in (new, old)]
     return (
         bool(new and old)
         and {each.rank for each in new}.isdisjoint(each.rank for each in old)
         and all(new[0].header[key] == old[0].header[key] for key in ("job", "world_size"))
-        and _gap(run, later) < _LATEST_JOINER
+        and _gap(run, later) < (_LATEST_JOINER if hosts[0] & hosts[1] else _CLOCKS_APART)
     )
 
 

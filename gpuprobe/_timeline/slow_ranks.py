@@ -1,4 +1,4 @@
-"""Which ranks the others wait for, and how much of their time can be compared at all."""
+"""Which ranks the others wait for."""
 
 from __future__ import annotations
 
@@ -6,39 +6,45 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from .._quantities import format_seconds
+from . import input_bound
+from .comparable import Coverage, coverage_of
 from .findings import StragglerCause, TimelineFinding
 from .pace import Pace, Process
 from .printing import ranks_label, span_label
 from .stragglers import CHECKPOINT, Straggler, by_name, is_slower, slower_among, straggler_of
-from .waiting import WAITING, has_waited, includes_collective
+from .waiting import has_waited, is_named_as_a_wait
 
 _LARGE_WAIT, _LARGE_GC = 0.1, 0.1  # Of the time.
-_LEAST_COMPARED, _NEARLY_ALL = 0.02, 0.85
 _LEAST_GC = 2  # Seconds.
-_MOST_NAMES = 5
 _ACTIONS: dict[StragglerCause, str] = {
     "gpu": "Run `gpuprobe health` on that host, and check its cooling and its power limit.",
     "gc": "Call gc.freeze() after the set-up, or gc.disable() and collect on all ranks at once.",
     "unknown": "Check that its share of the work is even, and look at its CPUs and its storage.",
 }
-_SYNCHRONIZE = "synchronize=True in the timeline"
 
 
 class Comparison:
-    """Of the ranks of one world. `checked` and `unchecked` are for people to read."""
+    """Of the ranks of one world. It has a `coverage` only where it finds nothing."""
 
     def __init__(self, processes: Sequence[Process]) -> None:
         self._processes, self._paces = processes, by_name(processes)
         self._is_ahead = any(each.is_ahead_of_cuda for each in processes)
-        self.checked: list[str] = []
-        self.unchecked: list[str] = []
+        self.coverage = Coverage([], [])
         slower = [each for paces in self._paces.values() for each in slower_among(paces)]
         blamed = [(pace, straggler) for pace, straggler in slower if straggler]
         self.stragglers = sorted((each for _, each in blamed), key=lambda each: -each.ratio)
-        self.findings = [*self._phases(blamed)] or [*self._awaited()]
-        if not self.findings:
-            self._say_what_was_compared([pace for pace, _ in slower])
-            self.findings += self._collecting()
+        self._doubtful = [pace for pace, straggler in slower if not straggler]
+        self.findings = [*self._phases(blamed)] or [*self._awaited()] or [*self._collecting()]
+        if self.findings or self.coverage.notes:
+            return
+        for pace in self._doubtful[:1]:
+            self.coverage.notes.append(
+                f"Rank {pace.process.rank} takes longer over '{span_label(pace.name)}', and the "
+                "record cannot tell whether it is slow or waits. Put a span named 'all_reduce' "
+                "round each collective."
+            )
+        if not self._doubtful:
+            self.coverage = coverage_of(self._paces)
 
     def _phases(self, blamed: list[tuple[Pace, Straggler]]) -> Iterator[TimelineFinding]:
         """Of a rank's slow spans, the innermost that has most of the loss."""
@@ -60,31 +66,39 @@ class Comparison:
             f"Rank {worst.rank} on {span_label(worst.host)} is slow in '{span_label(worst.span)}': "
             f"{times} on its peers, or {worst.ratio:.1f} times as long. {worst.evidence}"
         )
+        own = next(each for each in self._paces[worst.span] if each.process.rank == worst.rank)
+        if own.deviation > own.mean:
+            message += " It is slow only now and then."
+        if alike[1:]:
+            message += f" Likewise {ranks_label({*ranks} - {worst.rank})}."
+            if own.process.collectives.get(worst.span):
+                message += " That span has a collective, so some of these may only wait in it."
         if self._is_ahead and worst.cause != "gc":
             message += (
                 " These are the host's times. CUDA runs behind it, so the work may belong to an "
-                f"earlier phase; {_SYNCHRONIZE} would tell."
+                "earlier phase; synchronize=True in the timeline would tell."
             )
-        return TimelineFinding("straggler", worst.cause, ranks, message, _ACTIONS[worst.cause])
+        is_loader = input_bound.is_data(worst.span) and worst.cause == "unknown"
+        action = input_bound.ACTION if is_loader else _ACTIONS[worst.cause]
+        return TimelineFinding("straggler", worst.cause, ranks, message, action)
 
     def _awaited(self) -> Iterator[TimelineFinding]:
         """Ranks that come late to a collective, though no span of theirs stands out."""
-        waits = [
-            paces
-            for paces in self._paces.values()
-            if paces[-1].is_repeated and paces[-1].share - paces[0].share >= _LARGE_WAIT
-            if is_slower(paces[-1], paces[0]) and has_waited(paces[-1], paces[:1])
-        ]
+        waits = []
+        for paces in self._paces.values():
+            is_large = paces[-1].is_repeated and paces[-1].share - paces[0].share >= _LARGE_WAIT
+            if is_large and paces[0].name != CHECKPOINT and is_slower(paces[-1], paces[0]):
+                waited = has_waited(paces[-1], paces[:1])
+                waits += [paces] * bool(waited)
+                self._doubtful += [paces[-1]] * (waited is None)
         if not waits:
             return
-        paces = max(waits, key=lambda each: each[-1].share - each[0].share)
+        most = max(each[-1].share - each[0].share for each in waits)
+        large = [each for each in waits if each[-1].share - each[0].share > 0.8 * most]
+        paces = min(large, key=lambda each: each[0].share)  # The innermost.
         latest, earliest = paces[0], paces[-1]
         late = [each for each in paces if each.mean < (latest.mean + earliest.mean) / 2]
         where = f"in '{span_label(latest.name)}'"
-        if len(late) > len(paces) / 2:
-            early = ranks_label(each.process.rank for each in paces[len(late) :])
-            self.unchecked.append(f"The others have more to do than {early}, who wait {where}.")
-            return
         wait = earliest.share - latest.share
         more = [
             (own, theirs)
@@ -93,7 +107,14 @@ class Comparison:
             if own.share - (theirs.share if theirs else 0) > wait / 2
         ]
         own, theirs = min(more, key=lambda pair: pair[0].share, default=(None, None))
-        if own and own.name == CHECKPOINT:
+        if own and is_named_as_a_wait(own.name):
+            return  # They wait for each other, as the stages of a pipeline do.
+        if len(late) > len(paces) / 2 or (own and own.name == CHECKPOINT):
+            early = ranks_label(each.process.rank for each in paces[len(late) :]).capitalize()
+            work = f"'{span_label(own.name)}'" if own else "work outside the spans"
+            self.coverage.notes.append(
+                f"{early} spent {wait:.0%} of the time {where}, waiting for the others' {work}."
+            )
             return
         cause: StragglerCause = "unknown"
         why = f"in '{span_label(own.name)}'" if own else "outside its spans"
@@ -104,12 +125,14 @@ class Comparison:
         elif own and theirs and own.mean > theirs.mean:
             straggler = straggler_of(own, theirs, [theirs])
             cause, why = straggler.cause, f"{why} {straggler.evidence}"
+        if late[1:]:
+            why += f" Likewise {ranks_label(each.process.rank for each in late[1:])}."
         message = (
             f"Rank {latest.process.rank} on {span_label(latest.process.host)} keeps the others "
             f"waiting {where}, for {wait:.0%} of their time. {why}"
         )
         action = (
-            _ACTIONS[cause] if own or cause == "gc" else "Put spans round the rest of its step."
+            _ACTIONS[cause] if own or cause == "gc" else "Look at its logging, hooks and saving."
         )
         ranks = tuple(sorted(each.process.rank for each in late))
         yield TimelineFinding("straggler", cause, ranks, message, action)
@@ -122,53 +145,6 @@ class Comparison:
             ranks = tuple(sorted(each.rank for each in self._processes))
             message = f"Python's garbage collector holds up each rank for {share:.0%} of its time."
             yield TimelineFinding("straggler", "gc", ranks, message, _ACTIONS["gc"])
-
-    def _say_what_was_compared(self, doubtful: list[Pace]) -> None:
-        if doubtful:
-            pace = doubtful[0]
-            self.unchecked.append(
-                f"Rank {pace.process.rank} takes longer over '{span_label(pace.name)}', and the "
-                "record cannot tell whether it is slow or waits. Put a span named 'all_reduce' "
-                "round each collective."
-            )
-        if self.unchecked:
-            return
-        repeated = {n: p for n, p in self._paces.items() if p[0].is_repeated and n != CHECKPOINT}
-        has_a_wait = any(map(WAITING.search, repeated))
-        compared = {}
-        for name, paces in repeated.items():
-            share, includes = paces[len(paces) // 2].share, includes_collective(paces)
-            # With no other sign, a span that takes nearly all the time has the collective in it.
-            if not (includes or (includes is None and share > _NEARLY_ALL and not has_a_wait)):
-                compared[name] = share
-        if sum(compared.values()) < _LEAST_COMPARED:
-            why = "their spans include the collective, and so are equally long even if one is slow"
-            self.unchecked.append(
-                f"The ranks cannot be compared: {why if repeated else 'no span repeats on them'}. "
-                "Add spans round work that has no collective, such as the forward pass."
-            )
-            return
-        names = sorted(compared, key=compared.__getitem__, reverse=True)
-        more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-        self.checked.append(
-            f"slow ranks in {', '.join(map(span_label, names[:_MOST_NAMES]))}{more}"
-        )
-        hiding = [
-            name
-            for name, paces in repeated.items()
-            if name not in compared and not WAITING.search(name)
-            if paces[0].share > max(0.5, 4 * sum(compared.values()))
-        ]
-        if hiding and not has_a_wait:
-            self.unchecked.append(
-                f"The ranks cannot be compared over '{span_label(hiding[-1])}', which is most of "
-                "their time and includes a collective. Add spans round the work inside it."
-            )
-        if self._is_ahead:
-            self.unchecked.append(
-                "These are the host's times, and CUDA runs behind it, so a slow GPU may not show. "
-                f"To compare the GPUs, set {_SYNCHRONIZE}."
-            )
 
 
 def _gc_share(process: Process) -> float:

@@ -10,7 +10,11 @@ from .endings import FINISHED
 from .findings import StallCause
 from .reading import Json, Record
 
-FRAME = re.compile(r'^  File "(.*)", line (\S+) in (.*)$', re.M)
+Frame = tuple[str, str, str]  # A file, a line and a function.
+
+AT_REST = re.compile(r"[/\\](threading|_timeline.timeline)\.py")  # The file of an idle thread.
+_FRAME = re.compile(r'^  File "(.*)", line (\S+) in (.*)$', re.M)
+_LIBRARY = re.compile(r"[/\\](lib[/\\]python[\d.t]*|Lib|site-packages|dist-packages)[/\\]|^<frozen")
 
 _IDLE, _SPINNING = 10, 90  # Percent of utilisation.
 _SPINNING_POWER = 0.4  # Of the limit. A spinning H100 draws about 100 W of 700.
@@ -30,9 +34,18 @@ class Stall:
     enqueued: dict[str, int]  # By process group: how many collectives.
 
     @property
-    def frames(self) -> list[tuple[str, str, str]]:
-        """The main thread's, innermost first: each a file, a line and a function."""
-        return FRAME.findall(self.stacks.strip().rpartition("\n\n")[2])
+    def frames(self) -> list[Frame]:
+        """Innermost first. The main thread's, unless that waits for another of the job's."""
+        *others, main = map(_FRAME.findall, self.stacks.strip().split("\n\n"))
+        if main and AT_REST.search(main[0][0]):
+            busy = (each for each in others if each and not AT_REST.search(each[0][0]))
+            return next((each for each in busy if own_frame(each)), main)
+        return main
+
+
+def own_frame(frames: list[Frame]) -> Frame | None:
+    """The innermost that is of the user's code."""
+    return next((each for each in frames if not _LIBRARY.search(each[0])), None)
 
 
 def stall_of(record: Record, *, is_running: bool = True) -> Stall | None:

@@ -12,10 +12,9 @@ from .._quantities import format_seconds
 from .findings import TimelineFinding, ranks_of
 from .printing import ranks_label, span_label
 from .reading import Record
-from .stall import Stall, enqueued_by, stall_of
-from .waiting import WAITING
+from .stall import Stall, enqueued_by, own_frame, stall_of
+from .waiting import is_named_as_a_wait
 
-_LIBRARY = re.compile(r"[/\\](lib[/\\]python[\d.t]*|Lib|site-packages|dist-packages)[/\\]|^<frozen")
 _IN_COLLECTIVE = re.compile(r"torch[/\\]distributed[/\\]|_engine_run_backward|(?i:barrier)")
 
 
@@ -32,7 +31,7 @@ class _Rank(NamedTuple):
     def is_in_collective(self) -> bool:
         frames = self.stall.frames[:2] if self.stall else []
         in_stack = any(_IN_COLLECTIVE.search(f"{file} {function}") for file, _, function in frames)
-        return in_stack or any(map(WAITING.search, self.open[-1:]))
+        return in_stack or any(map(is_named_as_a_wait, self.open[-1:]))
 
 
 def stalled(records: Sequence[Record], running: Sequence[bool]) -> TimelineFinding | None:
@@ -63,7 +62,7 @@ def stalled(records: Sequence[Record], running: Sequence[bool]) -> TimelineFindi
     if awaited and blamed[0].record.header["host"] and not numbers[1:]:
         who += f" on {span_label(blamed[0].record.header['host'])}"
     sentences = [
-        f"{who} stalled for {seconds} {_where(blamed[0])}"
+        f"{who} stalled for {seconds}{_places(blamed)}"
         if stall
         else f"{who} held up the others for {seconds}"
     ]
@@ -83,10 +82,11 @@ def stalled(records: Sequence[Record], running: Sequence[bool]) -> TimelineFindi
         action = 'For its stacks, run `py-spy dump`, or set on_stall="abort".'
     if awaited and others:
         waiters = ranks_label(ranks_of(each.record for each in others)).capitalize()
-        sentences.append(f"{waiters} only waited for it, {_where(others[0], with_frame=False)}.")
+        sentences.append(f"{waiters} only waited{_places(others, with_frame=False)}.")
     elif size := records[0].header["world_size"] or 0:
         if len(ranks) < size:
-            sentences.append("It may be waiting for a rank that has no timeline here.")
+            sentences.append("It may only be waiting for another rank.")
+            action = "Run `gpuprobe report` on a folder with all the ranks' timelines."
         elif ranks[1:]:
             sentences.append("The record cannot tell which rank holds up the others.")
             action = "Compare their stacks, and check the network and `gpuprobe health`."
@@ -140,10 +140,21 @@ def _suspects(ranks: list[_Rank], latest: Stall) -> Iterator[list[int]]:
             yield [n for n in places if ends[n] == min(ends)]
 
 
+def _places(ranks: list[_Rank], *, with_frame: bool = True) -> str:
+    by_place: dict[str, list[Record]] = {}
+    for each in ranks:
+        by_place.setdefault(_where(each, with_frame=with_frame), []).append(each.record)
+    if len(by_place) == 1:
+        return f" {next(iter(by_place))}"
+    rarest = sorted(by_place.items(), key=lambda item: len(item[1]))
+    named = (f"{ranks_label(ranks_of(records))} {place}" for place, records in rarest[:3])
+    return f": {'; '.join(named)}{'; and others elsewhere' * bool(rarest[3:])}"
+
+
 def _where(rank: _Rank, *, with_frame: bool = True) -> str:
     where = f"in '{span_label(rank.open[-1])}'" if rank.open else "outside any span"
-    frames = rank.stall.frames if rank.stall and with_frame else []
-    for file, line, function in [each for each in frames if not _LIBRARY.search(each[0])][:1]:
+    if frame := with_frame and rank.stall and own_frame(rank.stall.frames):
+        file, line, function = frame
         where += f", at {function} ({os.path.basename(file)}, line {line})"
     return where
 

@@ -22,6 +22,8 @@ _LEAST_RATIO = 1.2
 _LEAST_SIGMAS = 4  # Of the difference's standard error.
 _LEAST_EACH, _LEAST_IN_ALL = 0.005, 0.1  # Seconds lost. Less is the scheduler's noise.
 _LEAST_UNREPEATED = 1.0  # Seconds lost, in spans that are too few to show their spread.
+_COSTLY, _LEAST_COSTLY = 0.15, 0.5  # Of the time, and seconds.
+_TWO_PAUSES = 1.25  # Standard errors. One pause among equal spans makes 1, and two make 1.4.
 _LOW_CLOCK = 0.9  # Of the peers'.
 _MORE_OFTEN = 0.25  # Of the time.
 _MOST_PEERS = 15
@@ -84,12 +86,18 @@ def slower_among(paces: list[Pace]) -> Iterator[tuple[Pace, Straggler | None]]:
 def is_slower(pace: Pace, usual: Pace) -> bool:
     lost = pace.mean - usual.mean
     least = _LEAST_IN_ALL if pace.totals["count"] > 2 else _LEAST_UNREPEATED
-    # Pauses are uneven by nature, and these were seen directly.
-    sigmas = _LEAST_SIGMAS / 2 if _is_gc(pace, usual) else _LEAST_SIGMAS
+    error = sqrt(pace.error**2 + usual.error**2)
+    # Pauses are uneven by nature. They count if they were seen directly, or cost very much.
+    is_costly = lost * pace.count >= max(_COSTLY * pace.process.seconds, _LEAST_COSTLY)
+    is_sure = (
+        lost >= _LEAST_SIGMAS * error
+        or (_is_gc(pace, usual) and lost >= _LEAST_SIGMAS / 2 * error)
+        or (is_costly and lost >= _TWO_PAUSES * pace.error + _LEAST_SIGMAS * usual.error)
+    )
     return (
         pace.mean >= _LEAST_RATIO * usual.mean > 0
         and lost >= max(_LEAST_EACH, least / int(pace.totals["count"]))
-        and lost >= sigmas * sqrt(pace.error**2 + usual.error**2)
+        and is_sure
     )
 
 

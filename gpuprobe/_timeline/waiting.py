@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 from .pace import Pace
 
-WAITING = re.compile(
-    r"(?i)all.?(reduce|gather|to.?all)|reduce.?scatter|broadcast|barrier|(?<![a-z])(sync|wait|comm)"
-    r"(s|ing|unication)?(?![a-z])"
+_WAITING = re.compile(
+    r"(?i)all.?(reduce|gather|to.?all)|reduce.?scatter|broadcast|barrier|"
+    r"(?<![a-z])(sync|wait|comm|send|recv|receive)(s|ing|unication)?(?![a-z])"
 )
+_OF_DATA = re.compile(r"(?i)data|load|batch")
 
 _LEAST_PAIRS = 7
 _NOISE = 1e-9  # Square seconds.
@@ -26,36 +27,51 @@ _MOST_PEERS = 3
 Evidence = Callable[[Pace, Pace], bool | None]
 
 
+def is_named_as_a_wait(name: str) -> bool:
+    """For other ranks, that is. A wait for data is the rank's own."""
+    return bool(_WAITING.search(name)) and not _OF_DATA.search(name)
+
+
 def has_waited(longer: Pace, peers: Sequence[Pace]) -> bool | None:
     """None if the records cannot tell. `peers` are quicker over that span."""
     near = sorted(peers, key=lambda each: each.process.host != longer.process.host)[:_MOST_PEERS]
     pairs = [(peer, _making_up(longer, peer)) for peer in near]
-    for evidence in _SUREST_FIRST:
-        votes = [evidence(longer, peer) for peer in near]
+    for signs in _SUREST_FIRST:
+        votes = [_first_of(signs, longer, peer) for peer in near]
         if not {True, False} & {*votes}:
             # Of two spans that make up for each other, one is the work and one is the wait.
-            others = (evidence(*pair) for _, making_up in pairs for pair in making_up)
+            others = (_first_of(signs, *pair) for _, making_up in pairs for pair in making_up)
             votes = [not vote for vote in others if vote is not None]
         if votes.count(True) != votes.count(False):
             return votes.count(True) > votes.count(False)
     if any(making_up for _, making_up in pairs):
         return None
+    if longer.period - near[0].period > (longer.mean - near[0].mean) / 2:
+        return False  # Its peers go on without it.
+    if longer.process.collectives.get(longer.name):
+        return True
     jitter = _jitter(longer, near[0])
-    is_unheld = longer.period - near[0].period > (longer.mean - near[0].mean) / 2
-    return (
-        False if is_unheld or len(peers) > 1 or (jitter and jitter.ends > jitter.starts) else None
-    )
+    return False if len(peers) > 1 or (jitter and jitter.ends > jitter.starts) else None
 
 
 def includes_collective(paces: Sequence[Pace]) -> bool | None:
     """If so, a slow rank's peers take as long over it as that rank does."""
     first, *others = paces[: 1 + _MOST_PEERS]
-    if WAITING.search(first.name) or first.process.collectives.get(first.name):
+    if is_named_as_a_wait(first.name):
         return True
-    jitters = [_jitter(first, other) for other in others]
-    if all(each and each.ends < each.lengths / 8 for each in jitters):
-        return True
-    return first.process.collectives.get(first.name)
+    if first.name in first.process.collectives:
+        return first.process.collectives[first.name]
+    return all(varies_alike(first, other) for other in others) or None
+
+
+def varies_alike(a: Pace, b: Pace) -> bool:
+    """Whether the two ranks' spans end together, however their lengths vary."""
+    jitter = _jitter(a, b)
+    return jitter is not None and jitter.ends < jitter.lengths / 8
+
+
+def _first_of(signs: Sequence[Evidence], longer: Pace, peer: Pace) -> bool | None:
+    return next((vote for sign in signs if (vote := sign(longer, peer)) is not None), None)
 
 
 def _making_up(longer: Pace, peer: Pace) -> list[tuple[Pace, Pace]]:
@@ -146,7 +162,7 @@ def _by_one_clock(longer: Pace, peer: Pace) -> bool | None:
 
 
 def _by_name(longer: Pace, peer: Pace) -> bool | None:
-    return True if WAITING.search(longer.name) else None
+    return is_named_as_a_wait(longer.name) or None
 
 
 def _by_collectives(longer: Pace, peer: Pace) -> bool | None:
@@ -158,7 +174,8 @@ def _by_two_clocks(longer: Pace, peer: Pace) -> bool | None:
     return _by_clocks(longer, peer, 0.03)
 
 
-_SUREST_FIRST: tuple[Evidence, ...] = (
-    *(_by_gc, _by_jitter, _by_one_clock),
-    *(_by_name, _by_collectives, _by_two_clocks),
+_SUREST_FIRST: tuple[tuple[Evidence, ...], ...] = (
+    (_by_name, _by_gc, _by_one_clock),
+    (_by_jitter,),
+    (_by_collectives, _by_two_clocks),
 )

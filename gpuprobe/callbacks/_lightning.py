@@ -37,6 +37,7 @@ class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
         loop, add = trainer.fit_loop.epoch_loop, run.stand_ins.add
         add(loop, "_on_before_fetch", partial(_after, run.begin, "data"))
         add(loop, "_on_after_fetch", partial(_after, run.end, "data"))
+        add(loop, "_broadcast_sigterm_tensor", partial(run.timed, "rank_sync"))
         add(trainer, "save_checkpoint", partial(run.timed, CHECKPOINT))
         # Compiled code that does its own backward pass would have its graph broken by a span.
         run.has_phases = module.automatic_optimization or not _is_compiled(module)

@@ -62,15 +62,17 @@ class Run(Spans):
         self.has_phases = True
         self._has_peers = False
 
-    def start(self, model: object) -> None:
+    def start(self, model: Any) -> None:
         self.timeline.start()
         self.begin("train")
         self._has_peers = bool((groups := process_groups()) and groups.get_world_size() > 1)
         is_ddp = any(each.__name__ == "DistributedDataParallel" for each in type(model).__mro__)
         if is_ddp and (torch := self.timeline._torch):
-            # DDP sends its buffers first. It waits for its gradients only in "gradient_sync",
-            # unless the end of "backward" waits for all of CUDA's streams.
-            torch.harmless["forward"] = 3
+            # DDP first sends its buffers, by type. It waits for its gradients only in
+            # "gradient_sync", unless the end of "backward" waits for all of CUDA's streams.
+            sends = getattr(model, "broadcast_buffers", True)
+            buffers = getattr(model, "modules_buffers", ()) if sends else ()
+            torch.harmless["forward"] = len({each.dtype for each in buffers})
             torch.harmless["backward"] = 0 if self.timeline._synchronize else math.inf
 
     def timed(self, name: str, method: Callable[..., Any], /, *arguments: Any, **more: Any) -> Any:

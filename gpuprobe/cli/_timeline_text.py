@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Hashable, Iterator
 from itertools import groupby, islice
@@ -11,13 +10,13 @@ from .._catalog import CATALOG
 from .._quantities import format_seconds, format_size, format_value, plain
 from .._timeline.printing import ranks_label, ranks_table, span_label, span_table
 from .._timeline.reading import Json
+from .._timeline.stall import AT_REST
 from .._timeline.trace import process_label
-from ._verdict_text import verdict_lines
+from ._verdict_text import kind_of, verdict_lines
 
 _MOST_LINES = 10  # Of open spans, and of each kind of event.
 _MOST_OF_KINDS, _MOST_ROWS = 22, 14  # Lines for ranks that are folded, and for their table.
 _MOST_FRAMES, _MOST_THREADS = 5, 3
-_AT_REST = re.compile(r'[/\\](threading|timeline)\.py"')
 
 
 def run_lines(report: Json, last: float | None, *, is_folded: bool) -> Iterator[str]:
@@ -54,7 +53,12 @@ def _folded(peers: list[Json], blamed: set[int], last: float | None) -> Iterator
     for each in peers:
         is_quiet = each["stall"] or each["state"] != "running"  # Or its open spans are chance.
         kind = (
-            (each["state"], each["ending"], each["rank"] in blamed, each["damaged_line"]),
+            (
+                each["state"],
+                kind_of(each["ending"] or ""),
+                each["rank"] in blamed,
+                each["damaged_line"],
+            ),
             tuple(span["name"] for span in each["open_spans"] if is_quiet),
             frozenset(
                 (e["kind"], e.get("xid")) for e in each["events"] if e["kind"] != "condition"
@@ -96,7 +100,7 @@ def _stacks(process: Json, *, is_cut: bool) -> Iterator[str]:
     threads = process["stall"]["stacks"].strip().split("\n\n") if process["stall"] else []
     for place, thread in enumerate(threads[-1:] + threads[:-1]):
         title, *frames = thread.split("\n")
-        if is_cut and (place >= _MOST_THREADS or (place and _AT_REST.search("".join(frames[:1])))):
+        if is_cut and (place >= _MOST_THREADS or (place and AT_REST.search("".join(frames[:1])))):
             continue
         most = (2 if place else _MOST_FRAMES) if is_cut else None
         yield from [f"At the stall: {title}", *frames[:most]] * bool(frames)

@@ -13,6 +13,7 @@ from .._timeline.reading import Json
 from .._timeline.verdict import checked_lines
 
 _MOST_FINDINGS, _MOST_TROUBLES = 6, 3
+_CUT = "It was killed or suspended, or could not write: its record breaks off."
 _IN_GOOD_ORDER = re.compile(
     rf"{FINISHED}|{EXITED}( with status 0)?|it was stopped|the command exited with status 0"
 )
@@ -36,6 +37,11 @@ def verdict_lines(report: Json, *, is_folded: bool) -> Iterator[str]:
     yield from checked_lines([] if findings or troubles else report["checked"], unchecked)
 
 
+def kind_of(text: str) -> str:
+    """Ranks' errors that differ only in a port or an address are of one kind."""
+    return re.sub(r"0x\w+|\d+(\.\d+)+|\d{4,}", "", text)
+
+
 def _findings(findings: list[Json], *, is_folded: bool) -> Iterator[str]:
     """Ranks that run out of memory or leak alike are shown by the first."""
     alike: dict[Hashable, list[Json]] = {}
@@ -49,18 +55,20 @@ def _findings(findings: list[Json], *, is_folded: bool) -> Iterator[str]:
 
 def _troubles(processes: list[Json]) -> list[str]:
     """What is no finding, and still rules out an all-clear."""
-    by_text: dict[str, list[Json]] = {}
+    by_kind: dict[str, tuple[str, list[Json]]] = {}
     for each in processes:
         texts = [event["text"] for event in each["events"] if event["kind"] != "condition"][:1]
         if each["state"] == "cut":
-            texts.append("The record breaks off.")
+            texts.append(_CUT)
         elif each["ending"] and not _IN_GOOD_ORDER.fullmatch(each["ending"]):
             texts.append(f"Ended: {each['ending']}")
         for text in texts:
-            by_text.setdefault(text, []).append(each)
+            by_kind.setdefault(kind_of(text), (text, []))[1].append(each)
     return [
         plain(f"! {_who(alike) if processes[1:] else ''}{text}")
-        for text, alike in sorted(by_text.items(), key=lambda item: len(item[1]))
+        for text, alike in sorted(
+            by_kind.values(), key=lambda item: (item[0] != _CUT, len(item[1]))
+        )
     ]
 
 

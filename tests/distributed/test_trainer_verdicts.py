@@ -28,7 +28,7 @@ def found(folder):
 @pytest.mark.parametrize("library", ["transformers", "lightning"])
 def test_slow_sound_and_stuck(gpu_sim, visible, torchrun, tmp_path, library):
     visible("0,1")
-    torchrun(2, JOB, library, tmp_path, "sound", *PHASES, "input", "python", status=1)
+    torchrun(2, JOB, library, tmp_path, "sound", *PHASES, "input", "logged", "python", status=1)
     first = cli("report", tmp_path / "sound").stdout.splitlines()[0]
     assert first.startswith("Checked, and not found: stalls; slow ranks in ")
     assert all(name in first for name in (*PHASES, "optimizer", "waiting for data"))
@@ -36,6 +36,7 @@ def test_slow_sound_and_stuck(gpu_sim, visible, torchrun, tmp_path, library):
         assert found(tmp_path / phase) == [("straggler", [1])]
         assert f"is slow in '{phase}'" in report(tmp_path / phase)["findings"][0]["message"]
     assert found(tmp_path / "input") == [("input_bound", [0, 1])]
+    assert "cannot be compared over 'forward'" in report(tmp_path / "logged")["unchecked"][0]
 
     torchrun(2, JOB, library, tmp_path, "gil", status=1)
     for how in ("python", "gil"):

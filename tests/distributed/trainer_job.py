@@ -36,8 +36,15 @@ class Data(torch.utils.data.Dataset):
 
 
 class Model(torch.nn.Linear):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.register_buffer("mean", torch.zeros(1))  # DDP sends it before each forward pass.
+
     def forward(self, x):
         pause(case, "forward", 0.02)
+        if case == "logged":  # As for a loss that is logged from all ranks.
+            time.sleep(0.1 * dist.get_rank())
+            dist.all_reduce(torch.zeros(1))
         y = super().forward(x)
         y.register_hook(lambda _: pause(case, "backward", 0.02))
         return {"loss": y.sum()}

@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from span_jobs import sound_job
+from span_jobs import record_of, sound_job
 from support import cli
 
 from gpuprobe._timeline.verdict import judge
@@ -92,6 +92,27 @@ def test_the_garbage_collector():
         return rank
 
     assert share("named", (says(v, rank, "'a'", "gc") for rank, v in verdicts(change))) >= 0.95
+
+
+def test_a_rank_that_is_slow_now_and_then():
+    def change(job, rng):
+        rank, every = rng.randrange(job.size), rng.choice((6, 12))
+        job.steps, job.pauses_for_gc = 60, False
+        job.pauses[rank, "a"] = every, every * sum(job.phases.values()) * rng.uniform(0.5, 2)
+        return rank
+
+    assert share("named", (says(v, rank, "'a'") for rank, v in verdicts(change))) >= 0.95
+
+
+def test_the_stages_of_a_pipeline_wait_for_each_other():
+    def stage(rank):
+        lengths = {"recv": 0.1 * rank + 1e-4, "forward": 0.1, "sync": 0.1 * (3 - rank) + 1e-4}
+        now, steps = 0, []
+        for name, seconds in [*lengths.items()] * 30:
+            steps += [(now, name, "("), (now := now + seconds, name, ")")]
+        return record_of([*steps, (now, "", ".")], rank=rank, size=4)
+
+    assert judge([*map(stage, range(4))], [False] * 4).findings == []
 
 
 def test_ranks_that_collect_in_turn():

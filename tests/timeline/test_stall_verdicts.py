@@ -94,6 +94,15 @@ def test_the_collector_is_no_progress():
     assert stall_of(job.record(stall_after=5))
 
 
+def test_another_threads_spans_give_no_all_clear():
+    job = History().train(3, 0.1)
+    job.note("forward", "(")
+    for _ in range(20):
+        job.span("heartbeat", 1)
+    verdict = judge([job.record(stall_after=5)], [True])
+    assert ("'forward' has been open" in verdict.unchecked[0], verdict.checked) == (True, [])
+
+
 def test_a_job_that_was_killed_before_its_stall_was_noticed():
     job = History().train(12, 0.1)
     job.note("forward", "(")
