@@ -35,7 +35,7 @@ def test_no_sample_stands_for_a_suspension(gpu_sim):
         import gpuprobe
         with gpuprobe.measure(0, 0.01) as m:
             input("ready\\n")
-        print(m.energy[0] / m.seconds, m.partial[0] == ("memory_used", "gpu_util", "power"))
+        print(m.energy[0] / m.seconds, m.partial[0] == ("memory_used", "power", "gpu_util"))
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code], cwd="/", **pipes) as child:

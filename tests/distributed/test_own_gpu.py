@@ -131,7 +131,7 @@ def test_another_ordinal_is_an_error(gpu_sim):
 def test_the_callbacks_and_record_share_the_rule(tmp_path):
     export(slurm(3, 8))
     training = Training()
-    training._start("trainer")
+    training._start("trainer", None)
     training._stop("trainer", "it finished")
     assert read_and_own(training.timeline._record().header) == ([3], 3)
     cli("record", "--timeline", tmp_path, "--", "true")
