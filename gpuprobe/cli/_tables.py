@@ -31,6 +31,7 @@ _WARNINGS = {
 def make_console() -> Console:
     """Names come from other people's processes, so nothing printed is read as markup."""
     if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.flush()  # Or reconfigure would, past the guard that explains a failure.
         sys.stdout.reconfigure(errors="replace")
     return Console(markup=False, highlight=False, emoji=False)
 
