@@ -43,6 +43,13 @@ def test_phases_that_alternate(seconds, levels, has_mean):
         assert not any(each.doubts for each in energies), seed
 
 
+def test_the_sensors_lag_is_made_up_for():
+    load, block = Load([(START + 0.3, 100), (1, 700)]), (START, START + 2.3)
+    joules = [replay(random.Random(seed), load, [block])[0].joules for seed in SEEDS]
+    # They show the step 62 ms late on average, which is 37 J.
+    assert sum(joules) / len(joules) == pytest.approx(load.joules(*block), abs=10)
+
+
 def test_short_windows_that_follow_each_other():
     for seed in SEEDS:
         rng = random.Random(seed)
