@@ -73,7 +73,7 @@ def test_every_metric_matches_nvidia_smis_xml(gpus, tmp_path):
     before, snap, after = dumped(tmp_path), gpuprobe.snapshot(CATALOG, gpus), dumped(tmp_path)
     # The XML has none of these. Other tests here compare energy, GPM and processes.
     absent = {"inforom_corrupt", "power_source", "energy", *PROFILED, *FROM_PROCESS_LISTS}
-    absent |= {name for name in CATALOG if name.startswith("nvlink")}
+    absent |= {name for name in CATALOG if name.startswith(("nvlink", "confidential"))}
     assert set(CATALOG) - set(before[0]) == absent
     wrong = []
     for name in set(CATALOG) & set(before[0]):

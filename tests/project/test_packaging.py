@@ -17,7 +17,7 @@ EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re
 def built(tmp_path_factory):
     """The wheel is made from the sdist, and not from the checkout, and has passed auditwheel."""
     folder = tmp_path_factory.mktemp("dist")
-    run(ROOT / "tools/build-wheel", folder, env={"PYTHON": sys.executable})
+    run(ROOT / "tools/build-wheel", folder, env={**UNOPTIMISED, "PYTHON": sys.executable})
     return {"sdist": next(folder.glob("*.tar.gz")), "wheel": next(folder.glob("*.whl"))}
 
 

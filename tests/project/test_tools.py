@@ -6,7 +6,7 @@ import re
 import sys
 
 import pytest
-from support import ROOT, UNOPTIMISED, run
+from support import ROOT, run
 
 from gpuprobe import sim
 
@@ -30,8 +30,9 @@ def test_hardware_check_passes_and_only_reads(gpu_sim, tmp_path):
     (tmp_path / "nvidia-smi").chmod(0o755)
     report = tmp_path / "report.md"
     command = (sys.executable, ROOT / "tools/hardware_check.py", "--quick", "-o", report)
+    built = str(ROOT / "build/test-{wheel_tag}")  # By tools/test, which saves compiling again.
     try:
-        run(*command, env={**UNOPTIMISED, "PATH": f"{tmp_path}:{os.environ['PATH']}"})
+        run(*command, env={"SKBUILD_BUILD_DIR": built, "PATH": f"{tmp_path}:{os.environ['PATH']}"})
     finally:
         text = report.read_text()
         print(text)
