@@ -270,8 +270,8 @@ void Recorder::write_state(std::string& text, bool with_late) {
 std::string Recorder::text(bool with_detail) {
   std::string text = settings_.header;
   store_.append_events(text);
-  for (NameId id = 0; id < totals_.size(); ++id) {
-    if (totals_[id].count || totals_[id].open) write_totals(text, id);
+  for (std::size_t id = 0; id < totals_.size(); ++id) {
+    if (totals_[id].count || totals_[id].open) write_totals(text, static_cast<NameId>(id));
   }
   if (with_detail) store_.append_detail(text);
   write_open(text, false, false);

@@ -31,7 +31,7 @@ void Meter::follow(const History& history, double until) {
 }
 
 void Meter::take_in(const History& history, double until) {
-  if (!start_) start_ = history.at(began_at_);
+  if (!std::exchange(has_start_, true)) start_ = history.at(began_at_);
   next_ = std::max(next_, history.first_after(began_at_ - reach_));
   for (; next_ < history.end() && history[next_].time <= until; ++next_) {
     if (history[next_].time > began_at_) take(history[next_]);
@@ -46,7 +46,7 @@ void Meter::take(const History::Entry& entry) {
     first_at_ = entry.time;
     first_watts_ = last_watts_ = watts;
     offset_ = watts * (entry.time - began_at_) - entry.joules;
-    usual_missed_ = start_->usual_joules + offset_;
+    usual_missed_ = start_.usual_joules + offset_;
   }
   variation_ += std::abs(watts - std::exchange(last_watts_, watts));
   has_lagged_ = has_lagged_ || watts != entry.poll.mean_watts;
@@ -87,7 +87,7 @@ double Meter::uncertainty(const History::Entry& end) const {
   double at_ends = step * std::fmin(peak_watts_ - least_watts_, changes);
   const double seconds = end.time - began_at_;
   if (std::isnan(end.poll.mean_watts)) {
-    const double counted = first_count_ ? last_count_->time - first_count_->time : 0;
+    const double counted = first_count_ ? last_count_.time - first_count_->time : 0;
     at_ends = std::max(at_ends, most_excess_ * (seconds - counted));
   } else if (!std::isnan(first_missed_watts_)) {
     return at_ends;
@@ -117,7 +117,7 @@ Energy Meter::used(const History& history, double until) const {
   all.take_in(history, until);
   for (auto n = all.next_; n < history.end() && history[n].time <= until + reach_; ++n)
     all.take_count(history[n]);
-  const History::Entry &start = *all.start_, end = history.at(until);
+  const History::Entry &start = all.start_, end = history.at(until);
 
   Energy energy;
   energy.seconds = until - began_at_ - (end.unknown_seconds - start.unknown_seconds);
@@ -132,13 +132,14 @@ Energy Meter::used(const History& history, double until) const {
   }
   energy.joules = all.offset_ + end.joules + all.missed_until(end);
   energy.uncertain = all.uncertainty(end);
-  if (all.first_count_) all.compare_with_counter(end, energy);
+  if (all.first_count_) all.compare_with_counter(*all.first_count_, end, energy);
   energy.joules = std::max(energy.joules, 0.0);
   return energy;
 }
 
-void Meter::compare_with_counter(const History::Entry& end, Energy& energy) const {
-  const Count &first = *first_count_, &last = *last_count_;
+void Meter::compare_with_counter(const Count& first, const History::Entry& end,
+                                 Energy& energy) const {
+  const Count& last = last_count_;
   const double seconds = end.time - began_at_, apart = last.time - first.time;
   // Sensors that do not lag have no mean to add, and a counter as prompt as they are.
   const bool is_prompt = variation_ > 0 && !has_lagged_;
@@ -166,7 +167,7 @@ void Meter::compare_with_counter(const History::Entry& end, Energy& energy) cons
   // Each of the two readings is of some moment in the step before it.
   const double most_watts = std::fmax(
       peak_watts_,
-      std::max({start_->poll.watts, first.watts, end.usual_watts, energy.joules / seconds}));
+      std::max({start_.poll.watts, first.watts, end.usual_watts, energy.joules / seconds}));
   const double step = is_prompt ? reading::kSensorSpan : kSensorStep;
   const double margin = most_watts * (step + std::max(0.0, began_at_ - first.time)) +
                         (has_mean ? energy.uncertain : 0);

@@ -60,11 +60,12 @@ class Meter {
   double missed_watts(const History::Entry& entry) const;
   double missed_until(const History::Entry& entry) const;
   double uncertainty(const History::Entry& end) const;
-  void compare_with_counter(const History::Entry& end, Energy& energy) const;
+  void compare_with_counter(const Count& first, const History::Entry& end, Energy& energy) const;
 
   double began_at_;
   double reach_;
-  std::optional<History::Entry> start_;
+  bool has_start_ = false;
+  History::Entry start_{};
   std::uint64_t next_ = 0;
 
   // The first reading that is of the block alone stands for the time before it too.
@@ -84,7 +85,7 @@ class Meter {
   double usual_missed_ = 0;  // The history's usual joules less its others, then.
 
   std::optional<Count> first_count_;
-  std::optional<Count> last_count_;
+  Count last_count_{};
 };
 
 }  // namespace gpuprobe::usage

@@ -140,6 +140,12 @@ class PerDevice(Collection[T]):
         return iter(self._values)
 
     def __contains__(self, value: object) -> bool:
+        is_name = isinstance(value, str) and value.startswith(("cuda", "GPU-", "MIG-"))
+        if is_name or type(value) in (int, Device):
+            raise TypeError(
+                f"{value!r:.80} may mean a device, and `in` looks among the values. Write "
+                "`gpuprobe.device(0) in result.devices`, or `value in list(result)`."
+            )
         return value in self._values
 
     def __len__(self) -> int:

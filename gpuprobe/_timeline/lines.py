@@ -70,7 +70,8 @@ class RunLines:
             for series in (each for each in header["series"] if "unit" in each):
                 place = self._place(member, gpu, series["name"])
                 self.uuids[place].add(gpu["uuid"] or "")
-                self._names[place] = gpu["name"] or ""
+                # With the tag, by which the report knows it.
+                self._names[place] = f"{gpu['name'] or ''} [{gpu['tag']}]".lstrip()
                 track = self._tracks[place][COLUMNS.get(series["name"], series["name"])]
                 track.longest_hold = max(track.longest_hold, 2 * (_REPEATED + series["needs"]))
                 tracks[f"{gpu['tag']} {series['name']}"] = track

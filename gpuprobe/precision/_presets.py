@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import ContextDecorator, nullcontext, suppress
 
 import torch
 from torch.distributed.fsdp import MixedPrecision, MixedPrecisionPolicy
@@ -16,6 +16,10 @@ class PyTorchDtypes(LookupEnum):
     FP_16 = torch.float16
     FP_32 = torch.float32
     BF_16 = torch.bfloat16
+
+
+class _NoCast(nullcontext[None], ContextDecorator):
+    """Unlike a disabled autocast, it leaves one that is around it in force."""
 
 
 class MixedPrecisionSettings(LookupEnum):
@@ -46,15 +50,15 @@ class MixedPrecisionSettings(LookupEnum):
     def needs_grad_scaler(self) -> bool:
         return self is MixedPrecisionSettings.FP_16
 
-    def autocast(self, device_type: str = "cuda") -> AbstractContextManager[object]:
-        """A block that computes in the parameters' 16-bit type. With fp32 ones it does nothing.
+    def autocast(self, device_type: str = "cuda") -> torch.autocast | _NoCast:
+        """A block or decorator that computes in the parameters' 16-bit type, if they have one.
 
         Args:
             device_type: Where the model is, such as "cuda" or "cpu".
         """
         _check_device_type(device_type)
         if self.value is None or self.value.param_dtype == torch.float32:
-            return nullcontext()
+            return _NoCast()
         return torch.autocast(device_type, self.value.param_dtype)
 
     def grad_scaler(

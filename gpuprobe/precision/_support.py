@@ -52,7 +52,7 @@ def recommend_precision() -> MixedPrecisionSettings:
     """The best preset for the tensor cores of every visible GPU.
 
     That is bf16 with fp32 reduction if `has_bfloat_support()`; else fp16; else no mixing. With
-    another vendor's torch and no bf16, it is fp16 on ROCm and no mixing elsewhere.
+    a torch that is not built for CUDA and no bf16, it is fp16 on ROCm and no mixing elsewhere.
     """
     if has_bfloat_support():
         return MixedPrecisionSettings.MIXED_PRECISION_MEGATRON

@@ -42,7 +42,7 @@ def points(folder, devices=None):
 
 def test_a_value_holds_until_the_next_but_not_across_a_suspension_or_a_failure(tmp_path):
     write(tmp_path, [(0, 70), (9, 300), (100, 200), (103, "fails"), (105, "ends")])
-    assert points(tmp_path)["cuda:0 L4"] == [
+    assert points(tmp_path)["cuda:0 L4 [gpu3]"] == [
         *((0, 70), (9, 70), (9, 300), (9, None)),
         *((100, 200), (103, 200), (103, None), (105, None)),
     ]
@@ -70,10 +70,10 @@ def test_ranks_are_on_one_clock_and_their_gpus_apart(tmp_path):
     write(tmp_path, [(0, 70), (5, "ends")], rank=0)
     write(tmp_path, [(0, 90), (5, "ends")], rank=1, uuid="GPU-b", started=1002.0)
     assert points(tmp_path) == {
-        "a rank 0 cuda:0 L4": [(0, 70), (5, 70)],
-        "a rank 1 cuda:0 L4": [(2, 90), (7, 90)],
+        "a rank 0 cuda:0 L4 [gpu3]": [(0, 70), (5, 70)],
+        "a rank 1 cuda:0 L4 [gpu3]": [(2, 90), (7, 90)],
     }
-    assert [*points(tmp_path, ["GPU-b"])] == ["a rank 1 cuda:0 L4"]
+    assert [*points(tmp_path, ["GPU-b"])] == ["a rank 1 cuda:0 L4 [gpu3]"]
     with pytest.raises(gpuprobe.DeviceNotFoundError, match="a rank 0 cuda:0 GPU-a"):
         points(tmp_path, [0])
 
@@ -82,22 +82,22 @@ def test_two_groups_that_each_have_a_rank_0_are_apart(tmp_path):
     write(tmp_path, [(0, 70), (5, "ends")], rank=0)
     write(tmp_path, [(0, 90), (5, "ends")], rank=0, uuid="GPU-b", started=1002.0, pid=8)
     assert points(tmp_path) == {
-        "a rank 0 pid 7 cuda:0 L4": [(0, 70), (5, 70)],
-        "a rank 0 pid 8 cuda:0 L4": [(2, 90), (7, 90)],
+        "a rank 0 pid 7 cuda:0 L4 [gpu3]": [(0, 70), (5, 70)],
+        "a rank 0 pid 8 cuda:0 L4 [gpu3]": [(2, 90), (7, 90)],
     }
 
 
 def test_a_gpu_that_two_ranks_record_has_one_line(tmp_path):
     write(tmp_path, [(0, 70), (3, "ends")], rank=0)
     write(tmp_path, [(0, 90), (5, "ends")], rank=1, started=1002.0)
-    assert points(tmp_path) == {"cuda:0 L4": [(0, 70), (2, 70), (2, 90), (7, 90)]}
+    assert points(tmp_path) == {"cuda:0 L4 [gpu3]": [(0, 70), (2, 70), (2, 90), (7, 90)]}
 
 
 def test_the_newest_run_is_drawn_and_a_damaged_file_named(tmp_path, capsys):
     write(tmp_path, [(0, 70), (1, "ends")])
     write(tmp_path, [(0, 90), (1, "ends")], started=9000.0)
     (tmp_path / "other.timeline.json").write_text("{}\n{}\n")
-    assert points(tmp_path) == {"cuda:0 L4": [(0, 90), (1, 90)]}
+    assert points(tmp_path) == {"cuda:0 L4 [gpu3]": [(0, 90), (1, 90)]}
     said = capsys.readouterr().err
     assert "2 runs" in said
     assert "other.timeline.json" in said

@@ -63,6 +63,12 @@ def test_nothing_is_done_where_nothing_is_needed(name):
 
 
 @pytest.mark.parametrize("preset", MixedPrecisionSettings)
+def test_autocast_decorates_under_every_preset(preset):
+    is_casting = preset.autocast("cpu")(lambda: torch.is_autocast_enabled("cpu"))
+    assert is_casting() is is_casting() is (preset.name not in FP32_PRESETS)
+
+
+@pytest.mark.parametrize("preset", MixedPrecisionSettings)
 @pytest.mark.parametrize("wrong", ["cuda:0", "gpu", "", 0, None, torch.device("cpu")], ids=repr)
 def test_a_wrong_device_type_fails_under_every_preset(preset, wrong):
     for method in (preset.autocast, preset.grad_scaler):

@@ -229,3 +229,14 @@ def test_a_decorator_on_a_sampler_that_nobody_started(gpu_sim):
     for size in (GIB, 2 * GIB):
         take(size)
         assert take.measurement.peak_memory[4] == size
+
+
+def test_a_device_is_never_looked_for_among_the_values(gpu_sim):
+    with measure([3, 1]) as m:
+        pass
+    gpu = gpuprobe.device(3)
+    for name in (0, 3, "cuda:3", gpu, gpu.uuid):
+        with pytest.raises(TypeError, match=r"in result\.devices"):
+            assert name in m.memory_change
+    assert gpu in m.memory_change.devices
+    assert "power" in m.energy_source
