@@ -19,6 +19,7 @@ pytest_plugins = ["pytester"]
 
 # The folders that need no package beyond the `native` group, and so run on every interpreter.
 NATIVE = ("core", "devices", "health", "sampling", "timeline", "topology", "usage")
+LONG = {f"test_{name}.py" for name in ("packaging", "tools", "faults", "types", "trainer_verdicts")}
 
 
 def pytest_addoption(parser):
@@ -44,8 +45,7 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left with one at the end."""
     sizes = Counter(item.path for item in items)
-    is_long = {"test_packaging.py", "test_tools.py", "test_faults.py"}.__contains__
-    items.sort(key=lambda item: (not is_long(item.path.name), -sizes[item.path], item.path))
+    items.sort(key=lambda item: (item.path.name not in LONG, -sizes[item.path], item.path))
 
 
 @pytest.fixture

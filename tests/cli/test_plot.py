@@ -21,6 +21,8 @@ from gpuprobe._recording.table import Unreadable
 from gpuprobe.cli import main
 from gpuprobe.cli._streams import say
 
+pytestmark = pytest.mark.slow
+
 SAMPLE = ROOT / "tests/cases/recording-v1.csv"  # Every later release must read it, unchanged.
 
 read_recording = partial(reading.read_recording, warn=say)
@@ -176,7 +178,6 @@ def test_a_long_file_keeps_every_peak_trough_and_gap(small_limits, tmp_path, ord
     assert set(series["cuda:1"]["power_watts"]) == {90}
 
 
-@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(small_limits, monkeypatch, tmp_path):
     monkeypatch.setattr(table, "_BLOCK", 30_000)
 

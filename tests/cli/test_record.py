@@ -16,6 +16,8 @@ from support import GIB, ROOT, cli, run, wait_until
 import gpuprobe
 from gpuprobe._recording.reading import read_recording
 
+pytestmark = pytest.mark.slow
+
 SAMPLE = ROOT / "tests/cases/recording-v1.csv"  # Every later release must read it, unchanged.
 GPUPROBE = (sys.executable, "-m", "gpuprobe")
 JOB = """

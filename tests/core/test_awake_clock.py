@@ -9,6 +9,8 @@ import time
 import pytest
 from support import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_suspension_is_not_blamed_on_the_driver(gpu_sim):
     gpu_sim.set_latency("nvmlDeviceGetPowerUsage", 0.01)  # So that it is stopped inside a call.

@@ -17,6 +17,8 @@ from support import cli, more_samples, wait_until
 import gpuprobe
 from gpuprobe import Sampler, aio, measure, snapshot
 
+pytestmark = pytest.mark.slow
+
 ENERGY = "nvmlDeviceGetTotalEnergyConsumption"
 h100 = pytest.mark.gpu_sim("h100", h100_costs=True)
 

@@ -13,6 +13,8 @@ from support import wait_until
 import gpuprobe
 from gpuprobe import Sampler, measure
 
+pytestmark = pytest.mark.slow
+
 ENERGY = "nvmlDeviceGetTotalEnergyConsumption"
 real = pytest.mark.gpu_sim("single", h100_costs=True, real_sensors=True)
 

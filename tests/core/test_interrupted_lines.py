@@ -118,9 +118,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "case", [n if n == "with Timeline" else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
 def test_no_crash_and_no_thread(case, tmp_path):
     if "Collector" in case and not importlib.util.find_spec("prometheus_client"):
         pytest.skip("needs prometheus_client")

@@ -7,6 +7,8 @@ from support import python
 
 import gpuprobe
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("GPUPROBE_TEST_SEEDS", "2")))
 
 # Runs `work` again and again, and has `handler` strike once at some moment of each round.

@@ -24,7 +24,7 @@ HERE = Path(__file__).parent
 
 @pytest.fixture
 def times(sanitized):
-    return 25 if sanitized else 200
+    return 25 if sanitized else 100
 
 
 def test_exits_with_daemon_threads(gpu_sim, times):

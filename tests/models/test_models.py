@@ -37,6 +37,7 @@ def test_the_window_on_old_and_current_transformers(tmp_path, old_stack):
     assert [*map(sliding_window_overwrite, folders)] == [{}] * 6
 
 
+@pytest.mark.slow
 def test_remote_code_runs_only_when_trusted(tmp_path):
     folder = folder_with(
         {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}, **OFF}, tmp_path / "model"

@@ -11,6 +11,7 @@ from support import ROOT, run
 TEXTS = {page.name: page.read_text() for page in PAGES if page != RECIPES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, text in TEXTS.items() if examples(text, "python")])
 def test_python_examples(gpu_sim, name, tmp_path):
     """A page's examples are one program."""
@@ -32,6 +33,7 @@ COMMANDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_commands(gpu_sim, visible, command, tmp_path):
     visible("4,5")

@@ -206,6 +206,7 @@ def everything(node):
     return report["driver"], report["cuda"], rows, readings, codes, symbols
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("node", [OWN, "h100", "mig", "unified", "old-driver", "driver-535"])
 def test_a_capture_gives_the_same_machine(node, tmp_path):
     assert everything(captured(node, tmp_path)) == everything(node)
@@ -263,6 +264,7 @@ def test_a_captures_latencies_are_measured_and_replayed_on_request(tmp_path):
         assert (float(seconds) >= 0.02) == bool(flags)
 
 
+@pytest.mark.slow
 def test_a_capture_keeps_a_lost_and_a_hung_gpu(gpu_sim, tmp_path):
     gpu_sim.gpus[1].lost = True
     gpu_sim.gpus[2].hang()
@@ -326,6 +328,7 @@ def printed(gpu, name):
     return next((pytest.approx(float(number[0]) * unit) for number in numbers if number), None)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not REAL, reason="needs the dumps of real machines, which are not ours to ship")
 @pytest.mark.parametrize("through_capture", [False, True])
 @pytest.mark.parametrize("dump", REAL, ids=lambda path: path.stem)

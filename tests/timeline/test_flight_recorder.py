@@ -11,7 +11,7 @@ from timelines import assert_nested, job, report
 
 from gpuprobe import Timeline, span
 
-pytestmark = pytest.mark.gpu_sim("single")
+pytestmark = [pytest.mark.slow, pytest.mark.gpu_sim("single")]
 SAMPLE = ROOT / "tests/cases/v1.timeline.json"
 
 HOLDS_THE_GIL = """

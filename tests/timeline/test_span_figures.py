@@ -11,7 +11,7 @@ import gpuprobe
 from gpuprobe import Timeline, span
 
 GIB = 2**30
-pytestmark = pytest.mark.gpu_sim("single")
+pytestmark = [pytest.mark.slow, pytest.mark.gpu_sim("single")]
 
 
 def texts(timeline):

@@ -198,7 +198,9 @@ def test_energy_leaves_out_the_wait_for_other_gpus(gpu_sim):
 
 
 @pytest.mark.gpu_sim("single")
-def test_open_windows_have_a_limit(gpu_sim):
+def test_open_windows_have_a_limit(gpu_sim, sanitized):
+    if sanitized:
+        pytest.skip("under a sanitizer, so many windows take minutes")
     with ExitStack() as windows:
         for _ in range(2000):
             last = windows.enter_context(gpuprobe.measure())
