@@ -62,8 +62,9 @@ class LightningCallback(Training, *_callback_classes()):  # type: ignore[misc]
 
     def on_train_batch_end(self, trainer: Any, module: Any, *arguments: Any, **more: Any) -> None:
         self._spans(id(trainer)).end("step")
-        is_accumulating = module.automatic_optimization and trainer.fit_loop._should_accumulate()
-        if trainer._logger_connector.should_update_logs and not is_accumulating:
+        if not (trainer.loggers and trainer._logger_connector.should_update_logs):
+            return
+        if not (module.automatic_optimization and trainer.fit_loop._should_accumulate()):
             _log(trainer, self._runs.get(id(trainer)), _logging_step(trainer))
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:

@@ -24,6 +24,7 @@ class Spans:
 
     def __init__(self) -> None:
         self.owner = next(_owners)
+        self._made: dict[str, _core.span] = {}
         self._open: dict[str, _core.span] = {}
         self._phase: str | None = None
 
@@ -39,8 +40,11 @@ class Spans:
             self.begin(name)
 
     def begin(self, name: str) -> None:
-        self.end(name)
-        self._open[name] = _core.owned_span(name, self.owner).__enter__()
+        if name in self._open:
+            self.end(name)
+        elif name not in self._made:
+            self._made[name] = _core.owned_span(name, self.owner)
+        self._open[name] = self._made[name].__enter__()
 
     def end(self, name: str, error: BaseException | None = None) -> None:
         if span := self._open.pop(name, None):
@@ -90,10 +94,10 @@ class Run(Spans):
     def begin_backward(self, loss: Any) -> None:
         """The wait for the other ranks' gradients gets a span of its own, or it would hide one."""
         self.phase("backward")
-        compiler = sys.modules.get("torch._dynamo.compiled_autograd")
-        is_compiled = getattr(compiler, "compiled_autograd_enabled", False)
-        if self._has_peers and getattr(loss, "grad_fn", None) is not None and not is_compiled:
-            loss.register_hook(self._queue_end_of_backward)
+        if self._has_peers and getattr(loss, "grad_fn", None) is not None:
+            compiler = sys.modules.get("torch._dynamo.compiled_autograd")
+            if not getattr(compiler, "compiled_autograd_enabled", False):
+                loss.register_hook(self._queue_end_of_backward)
 
     def _queue_end_of_backward(self, gradient: object) -> None:
         """The engine runs its callbacks in order, and DDP queues its wait later."""

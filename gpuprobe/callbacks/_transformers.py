@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .._optional import require
 from .._timeline.endings import FINISHED, ending_of, stopped_by
-from ._training import BROKE_OFF, Training
+from ._training import BROKE_OFF, Spans, Training
 from ._transformers_phases import Phases
 
 _library: Any = require("transformers.trainer_callback", "TransformersCallback")
@@ -53,14 +53,18 @@ class TransformersCallback(Training, _library.TrainerCallback):  # type: ignore[
             Phases(run).stand_in(_trainer())
         self._spans(here).begin("step")
 
-    def on_pre_optimizer_step(self, *arguments: Any, **more: Any) -> None:
-        self._spans(_here()).phase("optimizer")
+    def on_pre_optimizer_step(
+        self, args: Any = None, state: Any = None, *rest: Any, **more: Any
+    ) -> None:
+        self._spans_of(state).phase("optimizer")
 
-    def on_optimizer_step(self, *arguments: Any, **more: Any) -> None:
-        self._spans(_here()).phase(None)
+    def on_optimizer_step(
+        self, args: Any = None, state: Any = None, *rest: Any, **more: Any
+    ) -> None:
+        self._spans_of(state).phase(None)
 
-    def on_step_end(self, *arguments: Any, **more: Any) -> None:
-        self._spans(_here()).end("step")
+    def on_step_end(self, args: Any = None, state: Any = None, *rest: Any, **more: Any) -> None:
+        self._spans_of(state).end("step")
 
     def on_train_end(self, args: Any = None, state: Any = None, *rest: Any, **more: Any) -> None:
         here, handler = _here(), _handler()
@@ -68,6 +72,13 @@ class TransformersCallback(Training, _library.TrainerCallback):  # type: ignore[
             self._spans(here).end_all()
         else:
             self._end(here, FINISHED)
+
+    def _spans_of(self, state: object) -> Spans:
+        """Within a step the state tells which training it is, which saves a walk of the stack."""
+        for (callback, place), its_state in [*_begun.items()]:
+            if state and its_state is state and callback is self:
+                return self._spans(place)
+        return self._spans(_here())
 
     def _end(self, place: _Place, ending: str) -> None:
         self._stop(place, ending)
