@@ -1,15 +1,17 @@
 #include "python/catalog.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "os/compiler.hpp"
 #include "python/gil.hpp"
 
 namespace gpuprobe::python {
 namespace {
 
 struct Names {
-  py::dict ids;                     // It never changes after the import.
-  std::vector<PyObject*> interned;  // Its keys.
+  py::dict ids;                           // It never changes after the import.
+  std::array<PyObject*, 16> commonest{};  // Its first keys.
   py::object unknown_metric = py::module_::import("gpuprobe.errors").attr("unknown_metric");
 };
 Names* by_name = nullptr;  // Never destroyed: it holds Python objects.
@@ -22,14 +24,7 @@ py::object describe_metric(const std::string& name) {
                 "is_slow"_a = row.waits(), "about"_a = row.about);
 }
 
-}  // namespace
-
-reading::MetricId metric_named(PyObject* name) {
-  const auto* const first = by_name->interned.data();
-  const auto* const end = first + std::min<std::size_t>(by_name->interned.size(), 16);
-  // The commonest come first, and a name in source code is interned too.
-  if (const auto* found = std::find(first, end, name); found != end)
-    return static_cast<reading::MetricId>(found - first);
+GPUPROBE_APART reading::MetricId look_up(PyObject* name) {
   PyObject* id =
       PyUnicode_Check(name) ? PyDict_GetItemWithError(by_name->ids.ptr(), name) : nullptr;
   if (id) return PyLong_AsSize_t(id);
@@ -39,6 +34,16 @@ reading::MetricId metric_named(PyObject* name) {
     PyErr_SetObject(PyExc_ValueError, error.ptr());
   }
   throw py::error_already_set();
+}
+
+}  // namespace
+
+reading::MetricId metric_named(PyObject* name) {
+  // The commonest come first, and a name in source code is interned too.
+  const auto& commonest = by_name->commonest;
+  const auto* const found = std::find(commonest.begin(), commonest.end(), name);
+  return found == commonest.end() ? look_up(name)
+                                  : static_cast<reading::MetricId>(found - commonest.begin());
 }
 
 std::vector<reading::MetricId> metrics_named(const py::tuple& names) {
@@ -53,7 +58,7 @@ void register_catalog(py::module_& module) {
   for (reading::MetricId id = 0; id < reading::metric_count(); ++id) {
     const py::object name = interned(reading::metric(id).name);
     by_name->ids[name] = id;
-    by_name->interned.push_back(name.ptr());
+    if (id < by_name->commonest.size()) by_name->commonest[id] = name.ptr();
   }
   module.attr("METRIC_NAMES") = py::tuple(by_name->ids);
   module.def("describe_metric", describe_metric, "name"_a);

@@ -47,8 +47,9 @@ nvml::Status read_free_memory(const nvml::Target& target, unsigned long long& by
 }
 
 GPUPROBE_HOT nvml::Reading read_here(reading::MetricId id, reading::Device& device) {
-  return plain_call([&] { return reading::read_directly(id, device); },
-                    [&] { return reading::plan_of(id)->is_quick(device); });
+  const reading::Plan& plan = *reading::plan_of(id);
+  return plain_call([&] { return reading::read_directly(plan, device); },
+                    [&] { return plan.is_quick(device); });
 }
 
 PyObject* memory(PyObject* self, PyObject*) {

@@ -66,7 +66,7 @@ class Device {
 
   // The same for one that was not timed. Its time is that of one shortly before it.
   void take_untimed(MetricId id, const nvml::Reading& reading) {
-    if (!nvml::ok(reading.status)) return take_untimed_failure(id, reading);
+    if (!nvml::ok(reading.status)) return take_untimed_failure(id, reading.status, reading.time);
     recent_[id].keep(reading.value, reading.time, reading.is_hosts);
   }
 
@@ -97,8 +97,9 @@ class Device {
   }
   void remember(nvml::Generation generation, nvmlDevice_t handle);
 
-  GPUPROBE_APART void take_untimed_failure(MetricId id, const nvml::Reading& reading) {
-    take(id, reading, costs_[id].seconds(), os::now());
+  // In parts, so that the caller's reading can stay in registers.
+  GPUPROBE_APART void take_untimed_failure(MetricId id, Status status, double time) {
+    take(id, {nvml::kNoValue, status, false, time}, costs_[id].seconds(), os::now());
   }
   GPUPROBE_APART void take_failure(Status status, double time);
   bool is_named(const std::string& uuid) const;

@@ -276,12 +276,11 @@ const auto* const kSinglePlans = [] {
 
 const std::shared_ptr<const Plan>& plan_of(MetricId id) { return (*kSinglePlans)[id]; }
 
-Reading read_directly(MetricId id, Device& device) {
-  const Plan& plan = *plan_of(id);
+Reading read_directly(const Plan& of_one_metric, Device& device) {
   Device* const devices[] = {&device};
   Reading reading{};
-  if (plan.uses(workers::Lane::kSlow) || !plan.read_untimed(device, &reading))
-    read_directly(plan, devices, 1, &reading);
+  if (of_one_metric.uses(workers::Lane::kSlow) || !of_one_metric.read_untimed(device, &reading))
+    read_directly(of_one_metric, devices, 1, &reading);
   return reading;
 }
 

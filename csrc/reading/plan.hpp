@@ -98,6 +98,9 @@ GPUPROBE_APART void read_directly(const Plan& plan, Device* const* devices, std:
 
 // The plan for that metric alone.
 const std::shared_ptr<const Plan>& plan_of(MetricId id);
-Reading read_directly(MetricId id, Device& device);
+Reading read_directly(const Plan& of_one_metric, Device& device);
+inline Reading read_directly(MetricId id, Device& device) {
+  return read_directly(*plan_of(id), device);
+}
 
 }  // namespace gpuprobe::reading
