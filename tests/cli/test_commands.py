@@ -13,6 +13,7 @@ from gpuprobe import CATALOG, health, measure, sim
 from gpuprobe._devices import processes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("node", sim.NODES)
 def test_table_fits_80_columns_and_says_simulated(node):
     lines = cli("--node", node, env={"COLUMNS": "80"}).stdout.splitlines()
@@ -183,6 +184,7 @@ def test_every_command_names_the_silent_gpu_and_shows_the_others(gpu_sim, name, 
     assert re.search(rf"\b77\b|{gpu_sim.gpus[7].uuid}|7 of 8|8 GPUs", output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_answers_ctrl_c_and_its_timeout_when_nvml_will_not_start(
     gpu_sim, name, tmp_path

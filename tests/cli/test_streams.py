@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support import run, wait_until
 
+import gpuprobe
+
 GPUPROBE = (sys.executable, "-m", "gpuprobe")
 
 
@@ -91,3 +93,16 @@ def test_a_reader_that_has_left_is_no_error_to_print(gpu_sim):
     done = subprocess.run(GPUPROBE, stdout=writing, stderr=subprocess.PIPE, cwd="/")
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_reader_that_has_left_does_not_cost_the_trace(gpu_sim, tmp_path):
+    with gpuprobe.Timeline(tmp_path / "runs"), gpuprobe.span("rollout"):
+        pass
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = *GPUPROBE, "report", "runs", "--trace", "trace.json"
+    unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
+    done = subprocess.run(command, stdout=writing, cwd=tmp_path, env=unbuffered)
+    os.close(writing)
+    assert done.returncode == 141
+    assert '"rollout"' in (tmp_path / "trace.json").read_text()

@@ -23,6 +23,7 @@ def made_of(*pieces):
     return st.lists(st.sampled_from(pieces) | st.text(max_size=1), max_size=12).map("".join)
 
 
+@pytest.mark.slow
 @seeded
 @given(
     made_of("0", "1", "2", "3", ",", ",", "-", " ", "GPU-", "MIG-", "a", "b", "c", "d", "/1/0"),
@@ -36,6 +37,7 @@ def test_any_visible_list_gives_distinct_usable_devices(value, driver):
     assert result.devices or result.problem or not value
 
 
+@pytest.mark.slow
 @seeded
 @given(made_of("0", "7", "40", ".", " ", "G", "i", "B", "k", "-", "e", "_", "²"))
 def test_any_text_is_a_size_or_a_value_error(text):

@@ -55,6 +55,7 @@ def test_pure_function(case):
     assert result.devices == [tuple(p) if isinstance(p, list) else p for p in case["expected"]]
 
 
+@pytest.mark.slow
 @every_case
 def test_public_api_and_simulated_libcuda(case, monkeypatch):
     node = NODES[case["node"]]

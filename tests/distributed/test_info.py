@@ -86,6 +86,7 @@ def test_set_cuda_device(gpu_sim, monkeypatch):
         set_cuda_device(gpuprobe.physical_devices()[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("blocked", "code", "advice"),
     [

@@ -221,6 +221,7 @@ def test_hosts_lists_and_worker_types_are_apart():
     ]
 
 
+@pytest.mark.slow
 def test_64_workers():
     jobs = [job(rank, 64, {"SLURMD_NODENAME": f"n{rank % 8}"}) for rank in range(64)]
     assert results(*reversed(jobs))[::-1] == [[str(rank // 8)] for rank in range(64)]
@@ -321,6 +322,7 @@ def test_another_tools_isolation_is_kept(caplog):
     assert "Another tool" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_hung_driver_does_not_defeat_the_timeout(gpu_sim):
     code = "import gpuprobe.distributed as d; print(*d.isolate_cuda_device(timeout=2))"
     launch = {"LOCAL_RANK": "5", "LOCAL_WORLD_SIZE": "8"}

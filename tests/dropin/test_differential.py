@@ -40,6 +40,7 @@ def test_there_are_433():
     assert len([name for name in FUNCTIONS if name.startswith("nvml")]) == 433
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ONLINE)
 def test_same_calls_and_results(name):
     succeeded = False

@@ -44,6 +44,7 @@ def test_old_tensordict_gives_stale_data_until_patched(old_stack):
     assert python(COPY, cwd=HERE, env=old_stack) == "0.0 applied 1.0 0.0 True"
 
 
+@pytest.mark.slow
 def test_current_tensordict_is_left_alone():
     assert python(COPY, cwd=HERE) == "1.0 not needed 1.0 1.0 True"
 

@@ -65,15 +65,15 @@ def run(options: argparse.Namespace) -> int:
     report["problems"] = [*map(str, reader.problems)]
     for problem in report["problems"]:
         say(problem)
-    if getattr(options, "json", False):
-        print(json.dumps(report, indent=2))
-    else:
-        print(*run_lines(report, options.last, is_folded=not options.all), sep="\n")
-    if options.trace:
+    if options.trace:  # First, since a reader such as `head` ends the command by leaving.
         started = min(each.started for each in members)
         rest = {"baseTimeNanoseconds": round(started * 1e9)}
         write_trace(options.trace, _events(reader, members, started, since), rest, "--trace")
         say(f"wrote {options.trace}. Open it at ui.perfetto.dev.")
+    if getattr(options, "json", False):
+        print(json.dumps(report, indent=2))
+    else:
+        print(*run_lines(report, options.last, is_folded=not options.all), sep="\n")
     return int(any(not isinstance(each, CutShort) for each in reader.problems))
 
 
