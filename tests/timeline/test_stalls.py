@@ -6,6 +6,7 @@ import os
 import queue
 import signal
 import sys
+import sysconfig
 import threading
 
 import pytest
@@ -26,6 +27,10 @@ STUCK = """if 1:
     with gpuprobe.Timeline(sys.argv[1], stall_after=0.2, on_stall=on_stall), gpuprobe.span("load"):
         stuck()
 """
+needs_a_gil = pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="no GIL")
+stuck_in_python_or_with_the_gil = pytest.mark.parametrize(
+    "how", ["python", pytest.param("gil", marks=needs_a_gil)]
+)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +57,7 @@ def test_a_function_may_take_no_argument_and_may_fail(caplog):
     assert called.is_set()
 
 
-@pytest.mark.parametrize("how", ["python", "gil"])
+@stuck_in_python_or_with_the_gil
 def test_the_file_has_it_while_it_lasts(tmp_path, how):
     sign = '"gil":true' if how == "gil" else "gpuprobe_stacks"
     with job(STUCK, tmp_path, how, "") as child:
@@ -64,7 +69,7 @@ def test_the_file_has_it_while_it_lasts(tmp_path, how):
     assert not any("hunter2" in path.read_text() for path in tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("how", ["python", "gil"])
+@stuck_in_python_or_with_the_gil
 def test_abort(tmp_path, how, sanitized):
     if sanitized:
         pytest.skip("a sanitizer takes an abort for a fault")
