@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import importlib
 import json
 import os
 import platform
@@ -18,53 +19,32 @@ from unittest.mock import patch
 import gpuprobe
 from gpuprobe._devices.inventory import inventory
 
-from . import (
-    busy,
-    callbacks,
-    claims,
-    defaults,
-    dropin,
-    energy,
-    exporter,
-    health,
-    held,
-    meeting,
-    memory,
-    probe,
-    report,
-    sampler,
-    scale,
-    startup,
-    threads,
-    timeline,
-    topology,
-    waiting,
-)
+from . import report, threads
 from .drivers import each_driver, has_gpu
 from .harness import Bench, Result
 
-# Each has `run(bench, driver)`, `run_without_driver(bench)`, or both.
-SUITES = {
-    "defaults": defaults,
-    "busy": busy,
-    "held": held,
-    "energy": energy,
-    "startup": startup,
-    "waiting": waiting,
-    "probe": probe,
-    "dropin": dropin,
-    "sampler": sampler,
-    "health": health,
-    "memory": memory,
-    "exporter": exporter,
-    "claims": claims,
-    "topology": topology,
-    "timeline": timeline,
-    "callbacks": callbacks,
-    "scale": scale,
-    "meeting": meeting,
-    "threads": threads,
-}
+# Each is a module with `run(bench, driver)`, `run_without_driver(bench)`, or both.
+SUITES = (
+    "defaults",
+    "busy",
+    "held",
+    "energy",
+    "startup",
+    "waiting",
+    "probe",
+    "dropin",
+    "sampler",
+    "health",
+    "memory",
+    "exporter",
+    "claims",
+    "topology",
+    "timeline",
+    "callbacks",
+    "scale",
+    "meeting",
+    "threads",
+)
 
 
 def main() -> int:
@@ -75,7 +55,10 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="only show that it runs")
     options = parser.parse_args()
     bench = Bench(rounds=1, turn=0.001) if options.quick else Bench()
-    suites = {name: SUITES[name] for name in options.suite or SUITES}
+    # One suite can run where another's peers are not installed.
+    suites = {
+        name: importlib.import_module(f".{name}", __package__) for name in options.suite or SUITES
+    }
 
     results: dict[str, list[Result]] = {name: [] for name in suites}
     for driver in each_driver(options.simulate or not has_gpu()):
