@@ -21,6 +21,9 @@ class PyTorchDtypes(LookupEnum):
 class _NoCast(nullcontext[None], ContextDecorator):
     """Unlike a disabled autocast, it leaves one that is around it in force."""
 
+    def __repr__(self) -> str:
+        return "<an autocast that casts nothing>"
+
 
 class MixedPrecisionSettings(LookupEnum):
     """A member's value is FSDP's `MixedPrecision`, for parameters, reduction and buffers."""
