@@ -138,5 +138,6 @@ def test_children_that_leave_through_c_write_nothing(tmp_path):
     """
     run(sys.executable, "-c", START + code, tmp_path)
     [path] = tmp_path.iterdir()
-    spans = [each["ts"] for each in json.loads(path.read_text()) if each["ph"] == "X"]
+    # One that is open during a write has a beginning and an end of its own.
+    spans = [each["ts"] for each in json.loads(path.read_text()) if each["ph"] in "XB"]
     assert len(spans) == len(set(spans)) == 8000
