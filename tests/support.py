@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import textwrap
 import time
@@ -19,6 +20,7 @@ GIB = 1 << 30
 FROM_PROCESS_LISTS = ("own_memory", "own_memory_with_children", "other_processes")
 SENSED = [name for name in CATALOG if name not in FROM_PROCESS_LISTS]
 VISIBLE_CASES = json.loads((ROOT / "tests/cases/visible-devices.json").read_text())
+needs_a_gil = pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="no GIL")
 # Under these, pip builds the core in half the time.
 UNOPTIMISED = {
     "SKBUILD_CMAKE_BUILD_TYPE": "Debug",

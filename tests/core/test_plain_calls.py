@@ -3,22 +3,18 @@
 import ctypes
 import os
 import signal
-import sysconfig
 import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import wait_until
+from support import needs_a_gil, wait_until
 
 import gpuprobe
 import gpuprobe.pynvml as dropin
 
-pytestmark = [
-    pytest.mark.gpu_sim("single", h100_costs=True),
-    pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="has no GIL"),
-]
+pytestmark = [pytest.mark.gpu_sim("single", h100_costs=True), needs_a_gil]
 
 
 def workers():

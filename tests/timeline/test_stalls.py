@@ -6,11 +6,10 @@ import os
 import queue
 import signal
 import sys
-import sysconfig
 import threading
 
 import pytest
-from support import cli, run, wait_until
+from support import cli, needs_a_gil, run, wait_until
 from timelines import job, report
 
 import gpuprobe
@@ -27,7 +26,6 @@ STUCK = """if 1:
     with gpuprobe.Timeline(sys.argv[1], stall_after=0.2, on_stall=on_stall), gpuprobe.span("load"):
         stuck()
 """
-needs_a_gil = pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="no GIL")
 stuck_in_python_or_with_the_gil = pytest.mark.parametrize(
     "how", ["python", pytest.param("gil", marks=needs_a_gil)]
 )
